@@ -1,0 +1,1 @@
+"""Designs, parallel execution and the store of finished runs."""

@@ -1,0 +1,1 @@
+"""Plain data: the site, its units and its observations."""

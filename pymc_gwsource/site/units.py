@@ -1,0 +1,108 @@
+"""Units of length, time, mass and activity, and the calendar."""
+
+import re
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+# Sizes in metres, days, grams and becquerels. Names are matched without regard to case,
+# because laboratories write "MG/L" for mg/L; there is therefore no prefix "mega".
+_SIZES = {
+    "length": {"m": 1, "meter": 1, "metre": 1, "cm": 0.01, "centimeter": 0.01, "mm": 1e-3,
+               "km": 1e3, "ft": 0.3048, "feet": 0.3048, "foot": 0.3048},
+    "volume": {"m3": 1, "l": 1e-3, "liter": 1e-3, "litre": 1e-3, "dm3": 1e-3, "ml": 1e-6,
+               "cm3": 1e-6, "ft3": 0.3048**3},
+    "time": {"s": 1 / 86400, "second": 1 / 86400, "min": 1 / 1440, "minute": 1 / 1440,
+             "h": 1 / 24, "hour": 1 / 24, "d": 1, "day": 1, "y": 365.25, "yr": 365.25,
+             "year": 365.25},
+    "mass": {"ng": 1e-9, "ug": 1e-6, "mg": 1e-3, "g": 1, "kg": 1e3, "t": 1e6, "lb": 453.59237},
+    "activity": {"bq": 1, "kbq": 1e3, "gbq": 1e9, "tbq": 1e12, "pci": 0.037, "nci": 37,
+                 "uci": 3.7e4, "ci": 3.7e10},
+}  # fmt: skip
+_ALIASES = {"ppm": "mg/l", "ppb": "ug/l"}
+
+
+def _parse(unit: str) -> tuple[tuple[str, ...], float]:
+    text = re.sub(r"[\s^]", "", str(unit).lower()).translate(str.maketrans("µμ³", "uu3"))
+    kinds, size = [], 1.0
+    for position, part in enumerate(_ALIASES.get(text, text).split("/")):
+        name = part.removesuffix("s") if len(part) > 3 else part
+        kind = next((kind for kind, sizes in _SIZES.items() if name in sizes), None)
+        if kind is None:
+            known = ", ".join(name for sizes in _SIZES.values() for name in sizes)
+            raise ValueError(
+                f"The unit {unit!r} is not known. Write it as one of these, or a ratio of "
+                f"them such as 'mg/L': {known}."
+            )
+        kinds.append(kind)
+        size *= _SIZES[kind][name] ** (-1 if position else 1)
+    return tuple(kinds), size
+
+
+def kind_of(unit: str) -> str:
+    """What a unit measures, such as ``"mass/volume"`` for mg/L."""
+    return "/".join(_parse(unit)[0])
+
+
+def factor(unit: str, to: str) -> float:
+    """The number that turns a value in `unit` into one in `to`."""
+    (kinds, size), (to_kinds, to_size) = _parse(unit), _parse(to)
+    if kinds != to_kinds:
+        raise ValueError(
+            f"Cannot convert {unit!r} ({kind_of(unit)}) to {to!r} ({kind_of(to)}). "
+            "Use units of the same kind."
+        )
+    return size / to_size
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Links a simulator's elapsed time, in `unit`, to the calendar, if it has a `start` date."""
+
+    unit: str = "d"
+    start: pd.Timestamp | None = None
+
+    def elapsed(self, times: Any) -> np.ndarray:
+        """Time since the start, in the clock's unit, of dates or of plain numbers."""
+        given = np.asarray(times)
+        if given.dtype.kind in "iuf":
+            return given.astype(float)
+        if given.dtype.kind == "m":
+            return given / np.timedelta64(1, "D") * factor("d", self.unit)
+        flat = np.asarray(times, dtype=object if given.dtype.kind != "M" else None).ravel()
+        if flat.dtype == object:
+            dated = np.array([isinstance(time, str | date | np.datetime64) for time in flat], bool)
+        else:
+            dated = np.ones(flat.size, bool)
+        result = np.empty(flat.size)
+        result[~dated] = flat[~dated].astype(float)
+        if dated.any():
+            if self.start is None:
+                raise ValueError(
+                    f"The time {str(flat[dated][0])!r} is a date, but the model has no start "
+                    f"date. Give it one, or give times as numbers in {self.unit!r}."
+                )
+            days = (as_dates(flat[dated]) - self.start) / pd.Timedelta(days=1)
+            result[dated] = np.asarray(days) * factor("d", self.unit)
+        return result.reshape(given.shape)
+
+    def labels(self, elapsed: Any) -> np.ndarray:
+        """Elapsed times as a user reads them: dates if there is a start date, else unchanged."""
+        elapsed = np.asarray(elapsed, dtype=float)
+        if self.start is None:
+            return elapsed
+        seconds = np.round(elapsed * factor(self.unit, "s")).astype("timedelta64[s]")
+        return self.start.to_datetime64().astype("datetime64[s]") + seconds
+
+
+def as_dates(dates: Any) -> Any:
+    """Timestamps from date objects or year-first text; 01/02/2024 is ambiguous and refused."""
+    try:
+        return pd.to_datetime(dates, format="ISO8601")
+    except ValueError as error:
+        raise ValueError(
+            f"A date could not be read ({str(error).split('. ')[0]}). Write dates as YYYY-MM-DD."
+        ) from None

@@ -1,0 +1,1 @@
+"""The ISIC and CHSIP step methods."""
