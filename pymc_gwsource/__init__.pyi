@@ -1,5 +1,15 @@
+from . import cases as cases
 from .forward import Input as Input
+from .inference.compare import compare_samplers as compare_samplers
+from .inference.likelihood import Measurements as Measurements
 from .runs.design import run_design as run_design
 from .simulators.base import SimulationError as SimulationError
 from .simulators.function import Simulator as Simulator
+from .simulators.modflow6 import Modflow6 as Modflow6
+from .site.observations import read_observations as read_observations
 from .site.unknown import Unknown as Unknown
+from .steps.chsip import CHSIP as CHSIP
+from .steps.isic import ISIC as ISIC
+from .surrogates.dcn import DCN as DCN
+from .surrogates.gp import GP as GP
+from .surrogates.sae import SAE as SAE
