@@ -28,6 +28,8 @@ class SimulatorOp(Op):
     """One call of a simulator. It has no gradient, and `gw.invert` finds and replaces it."""
 
     __props__ = ("identity", "names")
+    #: Tells the step methods to spend one evaluation per step.
+    expensive = True
 
     def __init__(self, simulator: Any, names: tuple[str, ...]) -> None:
         self.simulator, self.names = simulator, names
