@@ -1,0 +1,65 @@
+"""Finding the MODFLOW 6 program, running it, and judging how it ended."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from .base import SimulationError
+
+_LONGEST_MESSAGE = 1500
+
+
+def find_mf6(executable: str | os.PathLike[str] | None = None) -> str:
+    """The absolute path of `executable`, or of the ``mf6`` on PATH."""
+    name = os.path.expanduser(executable or "mf6")
+    found = shutil.which(name)
+    if found is None:
+        raise FileNotFoundError(
+            f"The MODFLOW 6 program {name!r} was not found. Install conda-forge's modflow6 "
+            "(conda install -c conda-forge modflow6), then put mf6 on PATH or give its path "
+            "as executable=."
+        )
+    return os.path.abspath(found)
+
+
+def run_mf6(folder: str | os.PathLike[str], executable: str, timeout: float | None) -> str:
+    """Run the simulation in `folder` for at most `timeout` seconds, and return what it printed.
+
+    Raises:
+        SimulationError: It failed, hung or did not converge, even if it then went on.
+    """
+    # A file, because a pipe would wake this process at every time step.
+    with open(Path(folder, "mf6.stdout"), "w+", encoding="utf-8", errors="replace") as screen:
+        try:
+            status = subprocess.run(
+                [executable],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=screen,
+                stderr=subprocess.STDOUT,
+                timeout=timeout,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            status = None
+        screen.seek(0)
+        printed = screen.read()
+    if status is None:
+        fault = f"was stopped after {timeout:g} s (raise timeout= if it needs longer)"
+    elif "convergence failure" in printed.lower():
+        fault = "did not converge"
+    elif status or "Normal termination" not in printed:
+        fault = f"failed with exit status {status}"
+    else:
+        return printed
+    raise SimulationError(f"MODFLOW 6 {fault}. It said: {_last_words(printed)}")
+
+
+def _last_words(printed: str) -> str:
+    """The last time step and whatever follows it, without the banner and the run times."""
+    start = max(printed.rfind("Run start date"), printed.rfind("Solving:"), 0)
+    words = re.sub(r"(Run (start|end) date|Elapsed run time).*", "", printed[start:])
+    if "ERROR REPORT" in words:
+        words = re.sub(r"WARNING REPORT.*?(?=ERROR REPORT)", "", words, flags=re.DOTALL)
+    return " ".join(words.split())[:_LONGEST_MESSAGE] or "nothing"
