@@ -1,0 +1,194 @@
+"""A likelihood for monitoring data: non-detects, outliers, and a model that is not exact."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from ..site.points import as_points
+from .well_filter import WellFilter
+
+#: No error is smaller than this fraction of the data's level. Simulators are not that accurate,
+#: and without it a few trace values would outweigh the plume.
+RESOLUTION = 1e-3
+_LEAST_RELATIVE_ERROR = 0.01  # of a concentration with no stated error
+_ADDITIVE = 1e-9  # a relative error so small that the asinh below is linear
+
+
+def Measurements(
+    name: str, predicted: Any, table: Any, *, model_error: float = 0.1, dims: str | None = None
+) -> Any:
+    """Observe `table`, in one line of a PyMC model.
+
+    A row's error has three parts: the stated `sigma`, further scatter between samples, and a
+    model error that the samples of a well share and that fades with the time between them.
+    The last two are estimated, each with a floor and a relative part, in the variable
+    ``<name>_error``. Heads have floors of their own and no relative part. Errors are additive
+    near zero, act as factors on large concentrations, and have Student-t tails (4 degrees of
+    freedom). A non-detect counts as the probability of lying below its limit.
+
+    The model error is integrated out, so wells add no unknowns. A row's pointwise
+    log-likelihood is conditional on the earlier samples of its well.
+
+    Args:
+        name: Name of the observed variable.
+        predicted: One prediction per row of `table`, in the same order and unit.
+        table: Has ``well``, ``time`` and ``value``, and optionally ``censored`` (then ``value``
+            is the limit), ``sigma`` (the measurement's standard deviation) and ``quantity``.
+        model_error: Prior median of the relative model error; 95% of the prior lies within a
+            factor of 7 of it. Zero declares the model exact, for heads too.
+        dims: Name of the model's dimension along the rows, if it has one.
+
+    Returns:
+        The observed variable.
+    """
+    rows = _checked_rows(table)
+    if not 0 <= model_error < np.inf:
+        raise ValueError(f"model_error must be a fraction of 0 or more, not {model_error!r}.")
+    predicted = pt.as_tensor(predicted, allow_xtensor_conversion=True).astype("float64")
+    if predicted.type.shape not in ((None,), (len(rows),)):
+        raise ValueError(
+            f"predicted has shape {predicted.type.shape}, but the table has {len(rows)} rows. "
+            "Give the simulator the same table as its points."
+        )
+    order = rows.sort_values(["quantity", "well", "time"]).index.to_numpy()
+    censored, limit = rows["censored"].to_numpy(), rows["value"].to_numpy()
+
+    def surprises(value: Any, centre: Any, floor: Any, relative: Any, *shared: Any) -> Any:
+        residual = pt.arcsinh(value * relative / floor) - pt.arcsinh(centre * relative / floor)
+        return WellFilter("surprises")(residual / relative, *shared, order, censored)
+
+    def logcdf(value: Any, *parameters: Any) -> Any:
+        return _student_logcdf(surprises(value, *parameters)[0])
+
+    def logp(value: Any, centre: Any, floor: Any, relative: Any, *shared: Any) -> Any:
+        surprise, spread = surprises(value, centre, floor, relative, *shared)
+        scale = spread * pt.sqrt(floor**2 + (relative * value) ** 2)
+        density = pt.log(3 / 8 / scale) - 2.5 * pt.log1p(surprise**2 / 4)
+        return pt.where(censored, _student_logcdf(surprise), density) if censored.any() else density
+
+    def draw(centre: Any, floor: Any, relative: Any, share: Any, memory: Any, size: Any) -> Any:
+        surprise = pm.StudentT.dist(nu=4, shape=len(rows))
+        residual, _ = WellFilter("residuals")(surprise, share, memory, order, censored)
+        stretched = pt.arcsinh(centre * relative / floor) + relative * residual
+        value = pt.sinh(stretched) * floor / relative
+        return pt.where(censored, pt.maximum(value, limit), value)
+
+    predicted = pt.specify_shape(predicted, len(rows))
+    parameters = _error_parameters(name, predicted, rows, order, model_error)
+    variable = pm.CustomDist(
+        name, predicted, *parameters, dist=draw, logp=logp, logcdf=logcdf, observed=limit, dims=dims
+    )
+    variable.owner.op.measurements = rows  # for the misfit check
+    return variable
+
+
+def _student_logcdf(t: Any) -> Any:
+    """With 4 degrees of freedom the CDF is (1 + x)² (2 - x) / 4, where x = t / √(4 + t²)."""
+    return 2 * pt.arcsinh(t / 2) - pt.log1p(t**2 / 4) + pt.log((2 - t / pt.sqrt(4 + t**2)) / 4)
+
+
+def _error_parameters(
+    name: str, predicted: Any, rows: pd.DataFrame, order: np.ndarray, model_error: float
+) -> tuple[Any, Any, Any, Any]:
+    """Each row's total floor and relative error, the model's share of it, and its memory."""
+    priors = _priors(rows, model_error)
+    terms = [f"{quantity} {term}" for quantity, term in priors]
+    pm.modelcontext(None).add_coord(f"{name}_term", terms)
+    median, width = np.array(list(priors.values())).T
+    sizes = pm.LogNormal(
+        f"{name}_error", np.log(median), width, dims=f"{name}_term", shape=len(terms)
+    )
+
+    def size(term: str, absent: float = 0.0) -> Any:
+        result = absent
+        for quantity in rows["quantity"].unique():
+            if (quantity, term) in priors:
+                here = (rows["quantity"] == quantity).to_numpy()
+                estimate = sizes[list(priors).index((quantity, term))]
+                result = estimate if here.all() else pt.where(here, estimate, result)
+        return result
+
+    stated = rows["sigma"].fillna(0).to_numpy()
+    least_floor = np.hypot(stated, RESOLUTION * rows["level"].to_numpy())
+    least_relative = np.where(
+        (rows["quantity"] == "head") | (stated > 0), _ADDITIVE, _LEAST_RELATIVE_ERROR
+    )
+    floor = pt.sqrt(least_floor**2 + size("scatter floor") ** 2 + size("model floor") ** 2)
+    relative = pt.sqrt(
+        least_relative**2 + size("scatter relative") ** 2 + size("model relative") ** 2
+    )
+    if not model_error:
+        return floor, relative, np.zeros(len(rows)), np.zeros(len(rows))
+    shared = size("model floor") ** 2 + (size("model relative") * predicted) ** 2
+    share = pt.sqrt(shared / (floor**2 + (relative * predicted) ** 2))
+    gap = rows.iloc[order].groupby(["quantity", "well"])["time"].diff().sort_index()
+    memory = gap.notna().to_numpy() * pt.exp(-gap.fillna(0).to_numpy() / size("model duration", 1))
+    return floor, relative, share, memory
+
+
+def _priors(rows: pd.DataFrame, model_error: float) -> dict[tuple[str, str], tuple[float, float]]:
+    """Median and log standard deviation of each estimated term, by quantity."""
+    priors = {}
+    for quantity, part in rows.groupby("quantity"):
+        level, stated = part["level"].iloc[0], part["sigma"].notna().any()
+        if quantity == "head":
+            terms = {"scatter floor": (0.003 * level, 1.5), "model floor": (0.02 * level, 1.5)}
+        else:
+            terms = {
+                "scatter floor": (0.003 * level, 1.5),
+                "scatter relative": (0.01 if stated else 0.05, 1.0),
+                "model floor": (0.003 * level, 1.5),
+                "model relative": (model_error, 1.0),
+            }
+        terms["model duration"] = (np.ptp(part["time"]) or 1.0, 1.5)
+        for term, prior in terms.items():
+            if model_error or not term.startswith("model"):
+                priors[str(quantity), term] = prior
+    return priors
+
+
+def _checked_rows(table: Any) -> pd.DataFrame:
+    """The table with numeric times (days, for dates), its gaps filled and each row's `level`."""
+    table = pd.DataFrame(table).reset_index(drop=True)
+    if missing := [name for name in ("well", "time", "value") if name not in table]:
+        raise ValueError(
+            f"The table lacks the column(s) {missing}; it has {list(table.columns)}. "
+            "gw.read_observations gives such a table."
+        )
+    rows = as_points(table, required=("time",))[["well", "time", "quantity"]]
+    if rows["time"].dtype.kind == "M":
+        rows["time"] = (rows["time"] - rows["time"].min()) / pd.Timedelta(days=1)
+    rows["value"] = pd.to_numeric(table["value"], errors="coerce").astype(float)
+    flags = table.get("censored", pd.Series(False, table.index))
+    sigma = table.get("sigma", pd.Series(np.nan, table.index))
+    rows["sigma"] = pd.to_numeric(sigma, errors="coerce").astype(float)
+    faults = {
+        "value": (~np.isfinite(rows["value"]), "a number; give a non-detect its limit"),
+        "censored": (~flags.isin([True, False, 0, 1]), "True or False"),
+        "sigma": (sigma.notna() & ~np.isfinite(rows["sigma"]), "a number, or empty"),
+    }
+    for column, (bad, repair) in faults.items():
+        if bad.any():
+            row = bad.idxmax()
+            raise ValueError(
+                f"Row {row} (well {rows['well'][row]!r}) has {column} {table[column][row]}. "
+                f"It must be {repair}."
+            )
+    rows["censored"] = flags.astype(bool)
+    rows["sigma"] = rows["sigma"].where(rows["sigma"] > 0)
+    for quantity, part in rows.groupby("quantity"):
+        values = part["value"]
+        detected = values[~part["censored"]].abs() if not part["censored"].all() else values.abs()
+        level = np.ptp(values) if quantity == "head" else detected.quantile(0.9) or detected.max()
+        rows.loc[part.index, "level"] = level or 1.0
+        rows.loc[part.index, "sigma"] = part["sigma"].fillna(stated_error(part, values))
+    return rows
+
+
+def stated_error(rows: pd.DataFrame, values: Any) -> pd.Series:
+    """The `sigma` that `rows` state for results near `values`; NaN if they state none."""
+    known = rows.dropna(subset="sigma").groupby("value")["sigma"].mean()
+    return pd.Series(np.interp(values, known.index, known) if len(known) else np.nan, rows.index)
