@@ -1,0 +1,197 @@
+"""`gw.Aquifer`, and the simulator that it gives."""
+
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ..forward import Input
+from ..site.aquifer import Site
+from ..site.points import as_points
+from .base import BaseSimulator, PlanView, Release, digest
+from .builtin.engine import BUDGET, Solution, solve
+from .discrete import Discretisation, concentration_scale, divided
+
+ENGINES = ("builtin", "modflow6")
+# Raise it when the discrete equations change, so that stores of older runs are refused.
+_EQUATIONS_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Aquifer(Site):
+    """A site with one confined layer, described once for both engines.
+
+    Any physical number may be a `gw.Unknown`. Those from `K` to `specific_storage` are a number,
+    a list with one entry per zone, or a (rows, columns) array. A lone `gw.Unknown` stands for one
+    number, except that `K` with `zones` has one per zone. L and T are the site's units.
+
+    Args:
+        grid: A `gw.Grid`.
+        zones: A (rows, columns) array of labels. Values by zone follow the sorted labels.
+        K: Hydraulic conductivity, L/T.
+        porosity: Effective porosity.
+        longitudinal_dispersivity: L.
+        transverse_dispersivity: L.
+        diffusion: Molecular diffusion in the pore water, L²/T.
+        retardation: The factor from linear sorption, 1 or more.
+        decay: First-order rate, 1/T, of dissolved and sorbed mass alike.
+        recharge: L/T.
+        specific_storage: 1/L. With 0, heads follow wells and boundaries at once.
+        thickness: L.
+        background: The concentration at the start, and of all water that enters.
+        heads: A list of `gw.FixedHead`, or a `gw.RegionalFlow`. Other edges have no flow.
+        sources: A list of `gw.Source`.
+        wells: A list of `gw.Well`.
+        start: The date of time 0. With it, any time may be a date.
+        end: When the simulation ends.
+        steps: The number of equal time steps.
+        advection: ``"tvd"``, or ``"upstream"``, which is linear but smears the plume.
+        length_unit: L.
+        time_unit: T.
+        concentration_unit: Mass or activity per volume.
+        mass_unit: For released totals. Defaults to kg, or to Ci or Bq for activity.
+    """
+
+    def simulator(
+        self,
+        points: Any,
+        *,
+        engine: str = "builtin",
+        refine: int = 1,
+        mf6: str | PathLike[str] | None = None,
+        timeout: float = 3600.0,
+    ) -> "AquiferSimulator":
+        """A simulator whose inputs are this site's unknowns.
+
+        Args:
+            points: A table with ``x``, ``y`` and ``time``, and optionally ``well`` and
+                ``quantity`` (``"concentration"`` or ``"head"``).
+            engine: ``"builtin"``, or ``"modflow6"`` for the same equations in MODFLOW 6.
+            refine: Cut each side of a cell, and each time step, into this many.
+            mf6: The MODFLOW 6 executable, if it is not on ``PATH``.
+            timeout: Seconds after which a MODFLOW 6 run counts as failed.
+        """
+        return AquiferSimulator(self, points, engine, refine, mf6, timeout)
+
+
+class AquiferSimulator(BaseSimulator):
+    """Predicts concentrations and heads of a `gw.Aquifer`, whose `simulator` method makes it."""
+
+    points: pd.DataFrame
+    runs_in_threads = True
+
+    def __init__(
+        self, aquifer: Aquifer, points: Any, engine: str, refine: int, mf6: Any, timeout: float
+    ) -> None:
+        if engine not in ENGINES:
+            raise ValueError(f"engine must be one of {ENGINES}, not {engine!r}.")
+        self.aquifer, self.engine, self.refine = aquifer, engine, refine
+        self.mf6, self.timeout = mf6, timeout
+        self.clock, self.concentration_unit = aquifer.clock, aquifer.concentration_unit
+        self.length_unit, self.mass_unit = aquifer.length_unit, aquifer.mass_unit
+        self.inputs = _inputs(aquifer)
+        self.points = as_points(points, required=("x", "y", "time"))
+        self._discrete = Discretisation(aquifer, refine)
+        self._probes, self._indices, self._weights = self._discrete.probes(self.points)
+
+    def simulate(self, values: dict[str, np.ndarray]) -> np.ndarray:
+        problem = self._discrete.problem(values)
+        # Engines see concentrations of order 1, so tolerances follow the size of the sources.
+        scale = concentration_scale(problem)
+        problem = divided(problem, scale or 1.0)
+        probed = solve(problem, self._probes).probed
+        probed = np.where(self._probes.is_head, probed, probed * scale)
+        return (probed[self._indices] * self._weights).sum(axis=1)
+
+    def at(self, points: Any) -> Self:
+        return type(self)(self.aquifer, points, self.engine, self.refine, self.mf6, self.timeout)
+
+    def refined(self, by: int = 3) -> Self:
+        """This simulator with cells and time steps `by` times smaller. A run costs about by³."""
+        refine = self.refine * by
+        return type(self)(self.aquifer, self.points, self.engine, refine, self.mf6, self.timeout)
+
+    def refinement_error(self, by: int = 3, /, **numbers: Any) -> pd.DataFrame:
+        """How far each prediction moves when cells and time steps are `by` times smaller.
+
+        Returns:
+            The points, with ``value``, ``refined``, their difference ``change``, and ``relative``:
+            the size of the change over the well's peak, or for heads over the range of all heads.
+        """
+        table = self.points.assign(
+            value=self.run(**numbers), refined=self.refined(by).run(**numbers)
+        )
+        change = table["refined"] - table["value"]
+        size = table[["value", "refined"]].abs().max(axis=1)
+        scale = size.groupby([table["well"], table["quantity"]]).transform("max")
+        if (heads := table["quantity"] == "head").any():
+            scale[heads] = np.ptp(table.loc[heads, ["value", "refined"]].to_numpy())
+        return table.assign(change=change, relative=change.abs() / scale.where(scale > 0, 1.0))
+
+    def mass_balance(self, /, **numbers: Any) -> pd.Series:
+        """The built-in engine's solute budget in `mass_unit`. Gains are positive; it sums to 0."""
+        solution, mass = self._account(self.checked(numbers))
+        return pd.Series(solution.budget * mass, BUDGET, name=self.mass_unit)
+
+    def releases(self, /, **numbers: Any) -> dict[str, Release]:
+        values, site, discrete = self.checked(numbers), self.aquifer, self._discrete
+        if discrete.holding:
+            solution, mass = self._account(values)
+        releases = {}
+        for part in site.source_parts + site.well_parts:
+            given = part.fill(values)
+            times = given["times"].clip(0, site.duration)
+            if part in discrete.holding:
+                # A step's mass is released in the part of the step in which the source is on.
+                step_ends = np.linspace(0, site.duration, discrete.steps + 1).clip(*times[[0, -1]])
+                added = solution.released[:, discrete.holding.index(part)].cumsum() * mass
+                masses = np.diff(np.interp(times, step_ends, added))
+            elif part in discrete.loading or "concentration" in given:
+                rate = given["rate"].clip(0) * given.get("concentration", part.conversion)
+                masses = rate * np.diff(times) * site.mass_per_volume
+            else:
+                continue
+            releases[part.name] = Release(times, masses, float(given["x"]), float(given["y"]))
+        return releases
+
+    def plan_view(self) -> PlanView:
+        grid, zones = self.aquifer.grid, self.aquifer.zones
+        return PlanView(
+            list(grid.polygons()), None if zones is None else np.asarray(zones)[grid.active]
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        site = self.aquifer
+        slots = [
+            (slot.label, slot.unit, slot.known, str(slot.unknowns)) for slot in site.all_slots()
+        ]
+        return digest(
+            (_EQUATIONS_VERSION, self.engine, self.refine, self.points),
+            (site.grid, site.zone_index, site.clock, site.duration, site.steps, site.advection),
+            (slots, [part.mask for part in site.head_parts]),
+        )
+
+    def _account(self, values: dict[str, np.ndarray]) -> tuple[Solution, float]:
+        """A run of the built-in engine, and the mass that a unit of its solute stands for."""
+        problem = self._discrete.problem(values)
+        scale = concentration_scale(problem)
+        return solve(divided(problem, scale or 1.0)), scale * self.aquifer.mass_per_volume
+
+
+def _inputs(site: Site) -> dict[str, Input]:
+    inputs: dict[str, Input] = {}
+    for slot in site.all_slots():
+        for name, index in slot.unknowns:
+            new = Input(np.shape(slot.known[index]), slot.unit, slot.positive, slot.rate_of)
+            first = inputs.setdefault(name, new)
+            if (first.shape, first.unit) != (new.shape, new.unit):
+                raise ValueError(
+                    f"Unknown({name!r}) has shape {new.shape} and unit {new.unit!r} as "
+                    f"{slot.label}, but {first.shape} and {first.unit!r} elsewhere. Use two names."
+                )
+            rate_of = first.rate_of if new.rate_of else None
+            inputs[name] = replace(first, positive=first.positive or new.positive, rate_of=rate_of)
+    return inputs

@@ -1,0 +1,122 @@
+"""Solves the nonlinear transport equations of one step.
+
+Each iteration corrects the concentrations by an incomplete LU solve of the upstream, five-point
+part of the equations. When that converges slowly, Anderson acceleration takes over.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .layout import ONE, index, inner, kernel
+from .transport import Faces, Transport, imbalance
+
+MAX_ITERATIONS = 3000
+HISTORY = 10
+# Added to every correction, so that the plume's far tail never reaches slow subnormal numbers.
+_FLOOR = 1e-60
+
+
+@kernel
+def factor_incompletely(t: Transport, x: Faces, y: Faces, lu: np.ndarray) -> None:
+    """Fill `lu` with inverse pivots, and with each cell's scaled pull from its four neighbours."""
+    width = t.width
+    inverse, north, west, east, south = lu[0], lu[1], lu[2], lu[3], lu[4]
+    for faces, before, after in ((x, west, east), (y, north, south)):
+        for i in inner(inverse, width):
+            j = i - faces.stride
+            before[i] = faces.conductance[j] + max(faces.flow[j], 0.0)
+            after[i] = faces.conductance[i] + max(-faces.flow[i], 0.0)
+    for i in inner(inverse, width):
+        leaving = west[i + ONE] + east[i - ONE] + north[i + width] + south[i - width]
+        inverse[i] = t.storage[i] + t.sink[i] + leaving + (1 - t.active[i])
+    previous = 0.0
+    for i in inner(inverse, width):
+        pivot = inverse[i] - north[i] * south[i - width] * inverse[i - width]
+        inverse[i] = previous = t.free[i] / (pivot - west[i] * east[i - ONE] * previous)
+    for pull in (north, west, east, south):
+        for i in inner(inverse, width):
+            pull[i] *= inverse[i]
+
+
+@kernel
+def _precondition(lu: np.ndarray, change: np.ndarray, width: Any) -> None:
+    inverse, north, west, east, south = lu[0], lu[1], lu[2], lu[3], lu[4]
+    previous, last = 0.0, index(change.size) - ONE
+    for i in inner(change, width):
+        known = inverse[i] * change[i] + _FLOOR + north[i] * change[i - width]
+        change[i] = previous = known + west[i] * previous
+    for mirrored in inner(change, width):
+        i = last - mirrored
+        change[i] = previous = change[i] + south[i] * change[i + width] + east[i] * previous
+
+
+@kernel
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for i in range(a.size):
+        total += a[i] * b[i]
+    return total
+
+
+@kernel
+def _add(target: np.ndarray, weight: float, vector: np.ndarray) -> None:
+    for i in range(target.size):
+        target[i] += weight * vector[i]
+
+
+@kernel
+def _accelerate(c: np.ndarray, change: np.ndarray, history: np.ndarray, known: int) -> None:
+    """Move `c` to the mix of the last `known` + 1 iterates that has the smallest correction."""
+    changes, iterates = history[0], history[1]
+    last_change, last_iterate = changes[HISTORY], iterates[HISTORY]
+    newest = max(known - 1, 0)
+    new_change, new_iterate = changes[newest], iterates[newest]
+    for i in range(c.size):
+        new_change[i], last_change[i] = change[i] - last_change[i], change[i]
+    for i in range(c.size):
+        new_iterate[i], last_iterate[i] = c[i] - last_iterate[i], c[i]
+    for k in range(known):
+        if k < newest:
+            overlap = -_dot(changes[k], new_change)
+            _add(new_change, overlap, changes[k])
+            _add(new_iterate, overlap, iterates[k])
+        else:
+            scale = 1 / np.sqrt(_dot(new_change, new_change) + 1e-200)
+            for i in range(c.size):
+                new_change[i] *= scale
+                new_iterate[i] *= scale
+        _add(c, -_dot(changes[k], change), iterates[k])
+
+
+@kernel
+def converge(
+    t: Transport,
+    x: Faces,
+    y: Faces,
+    lu: np.ndarray,
+    c: np.ndarray,
+    change: np.ndarray,
+    history: np.ndarray,
+    tolerance: float,
+) -> int:
+    """Improve the guess `c` in place. Returns the iterations taken, or 0 if it did not converge."""
+    last, known = np.inf, -1
+    for iteration in range(1, MAX_ITERATIONS):
+        imbalance(t, x, y, c, change)
+        _precondition(lu, change, t.width)
+        size = norm = 0.0
+        for i in range(c.size):
+            c[i] += change[i]
+            size += change[i] * change[i]
+            norm += c[i] * c[i]
+        # Slow convergence leaves an error of many corrections, so it must go further.
+        if size * max(1.0, iteration / 8) ** 2 <= tolerance**2 * norm + 1e-60:
+            return iteration
+        if not size < np.inf:
+            break
+        if known >= 0 or (iteration > 2 and size > 0.16 * last):
+            known = known % HISTORY + 1 if known >= 0 else 0
+            _accelerate(c, change, history, known)
+        last = size
+    return 0
