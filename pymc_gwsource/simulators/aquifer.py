@@ -13,6 +13,8 @@ from ..site.points import as_points
 from .base import BaseSimulator, PlanView, Release, digest
 from .builtin.engine import BUDGET, Solution, solve
 from .discrete import Discretisation, concentration_scale, divided
+from .mf6_process import find_mf6
+from .mf6_twin import run_twin
 
 ENGINES = ("builtin", "modflow6")
 # Raise it when the discrete equations change, so that stores of older runs are refused.
@@ -81,6 +83,8 @@ class AquiferSimulator(BaseSimulator):
 
     points: pd.DataFrame
     runs_in_threads = True
+    #: The solvers' last correction, as a share of the concentrations.
+    tolerance = 1e-8
 
     def __init__(
         self, aquifer: Aquifer, points: Any, engine: str, refine: int, mf6: Any, timeout: float
@@ -88,7 +92,7 @@ class AquiferSimulator(BaseSimulator):
         if engine not in ENGINES:
             raise ValueError(f"engine must be one of {ENGINES}, not {engine!r}.")
         self.aquifer, self.engine, self.refine = aquifer, engine, refine
-        self.mf6, self.timeout = mf6, timeout
+        self.mf6, self.timeout = find_mf6(mf6) if engine == "modflow6" else mf6, timeout
         self.clock, self.concentration_unit = aquifer.clock, aquifer.concentration_unit
         self.length_unit, self.mass_unit = aquifer.length_unit, aquifer.mass_unit
         self.inputs = _inputs(aquifer)
@@ -101,7 +105,10 @@ class AquiferSimulator(BaseSimulator):
         # Engines see concentrations of order 1, so tolerances follow the size of the sources.
         scale = concentration_scale(problem)
         problem = divided(problem, scale or 1.0)
-        probed = solve(problem, self._probes).probed
+        if self.engine == "builtin":
+            probed = solve(problem, self._probes, self.tolerance).probed
+        else:
+            probed = run_twin(problem, self._probes, self.mf6, self.timeout, self.tolerance)
         probed = np.where(self._probes.is_head, probed, probed * scale)
         return (probed[self._indices] * self._weights).sum(axis=1)
 

@@ -1,0 +1,254 @@
+"""A discrete problem as a MODFLOW 6 simulation.
+
+The files are written directly, because building them through FloPy takes longer than MODFLOW
+takes to run a small site. An export loads these same files into FloPy.
+"""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .builtin.engine import solve
+from .discrete import Probes, Problem, Stress, divided
+from .mf6_process import run_mf6
+
+# MODFLOW saves no state for time 0, so a step this short, as a share of the others, stands in.
+_INSTANT = 1e-7
+# A binary output record starts with the step, period, two times, a label and the grid's shape.
+_HEADER_BYTES = 52
+
+
+def run_twin(
+    problem: Problem, probes: Probes, mf6: str, timeout: float, tolerance: float
+) -> np.ndarray:
+    """The probed values of a problem whose concentrations are of order 1, from MODFLOW 6."""
+    first = first_step(problem)
+    saved, record = np.unique(probes.steps.clip(first), return_inverse=True)
+    probed = np.empty(probes.cells.size)
+    with tempfile.TemporaryDirectory(prefix="gwsource-") as folder:
+        write_twin(problem, Path(folder), tolerance, saved=saved)
+        run_mf6(folder, mf6, timeout)
+        layout = [("header", f"V{_HEADER_BYTES}"), ("values", "f8", problem.active.size)]
+        for name, wanted in (("flow.hds", probes.is_head), ("transport.ucn", ~probes.is_head)):
+            values = np.fromfile(Path(folder, name), layout)["values"]
+            probed[wanted] = values[record[wanted], probes.cells[wanted]]
+    probed[(probes.steps == 0) & ~probes.is_head] = problem.background
+    return probed
+
+
+def first_step(p: Problem) -> int:
+    """0 if the heads before the start differ from those of step 1, and so need a step; else 1."""
+    return int(all((each.series[0] == each.series[1]).all() for each in (p.heads, p.wells)))
+
+
+def write_twin(
+    p: Problem,
+    folder: Path,
+    tolerance: float,
+    *,
+    saved: np.ndarray | None = None,
+    dis_options: Iterable[str] = (),
+    tdis_options: Iterable[str] = (),
+) -> None:
+    """Write the simulation, to be solved to `tolerance` in units of concentration.
+
+    Heads and concentrations are saved at the steps `saved`; by default at all, with budgets.
+    """
+    exchange = _exchange_rates(p)
+    stresses = (p.heads, p.wells, p.loads, p.held)
+    state = np.hstack([exchange, *(table for s in stresses for table in (s.series, s.extra))])
+    changes = np.flatnonzero((state[2:] != state[1:-1]).any(axis=1)) + 2
+    elastic = bool(p.specific_storage[p.active].any())
+    # Each stress period is a run of steps that share their stresses. The first one is steady.
+    starts = np.r_[np.arange(first_step(p), 2), changes]
+    periods = [range(a, b) for a, b in zip(starts, [*starts[1:], p.steps + 1], strict=True)]
+    dis = _grid(p, dis_options)
+    models = {
+        "flow": {"dis": dis} | _flow_packages(p, starts, exchange, elastic),
+        "transport": {"dis": dis} | _transport_packages(p, starts, exchange),
+    }
+    files = {}
+    for model, quantity, suffix in (("flow", "HEAD", "hds"), ("transport", "CONCENTRATION", "ucn")):
+        outputs = [f"{quantity} FILEOUT {model}.{suffix}"]
+        if saved is None:
+            outputs.append(f"BUDGET FILEOUT {model}.cbc")
+            requests = [[f"SAVE {quantity} ALL", "SAVE BUDGET LAST", "PRINT BUDGET LAST"]]
+        else:
+            steps = [saved[(saved >= k.start) & (saved < k.stop)] - k.start + 1 for k in periods]
+            requests = [[f"SAVE {quantity} STEPS {step}" for step in each] for each in steps]
+        packages = models[model] | {"oc": _block("OPTIONS", outputs) + _periods(requests)}
+        files |= {f"{model}.{kind}": text for kind, text in packages.items()}
+        files[f"{model}.nam"] = _block("OPTIONS", ["SAVE_FLOWS"] * (saved is None)) + _block(
+            "PACKAGES", [f"{kind.upper()}6 {model}.{kind} {kind}" for kind in packages]
+        )
+    lengths = [f"{(len(k) if k.start else _INSTANT) * p.dt!r} {len(k)} 1.0" for k in periods]
+    files["site.tdis"] = (
+        _block("OPTIONS", tdis_options)
+        + _block("DIMENSIONS", [f"NPER {len(periods)}"])
+        + _block("PERIODDATA", lengths)
+    )
+    files["site.gwfgwt"] = ""
+    files["mfsim.nam"] = (
+        _block("OPTIONS", [])
+        + _block("TIMING", ["TDIS6 site.tdis"])
+        + _block("MODELS", ["GWF6 flow.nam flow", "GWT6 transport.nam transport"])
+        + _block("EXCHANGES", ["GWF6-GWT6 site.gwfgwt flow transport"])
+        + _block("SOLUTIONGROUP 1", ["IMS6 flow.ims flow", "IMS6 transport.ims transport"])
+    )
+    for name, text in (files | _solvers(p, tolerance)).items():
+        (folder / name).write_text(text, encoding="ascii")
+
+
+def _exchange_rates(p: Problem) -> np.ndarray:
+    """See `Solution.exchange`. They depend on the flow alone, so the solute is left out."""
+    covered = p.held.weights * p.held.extra[:, p.held.owners]
+    if ((covered == 0) | (covered == 1)).all():
+        return np.where(covered == 1, np.inf, 0.0)
+    return solve(divided(p, np.inf)).exchange
+
+
+def _grid(p: Problem, options: Iterable[str]) -> str:
+    rows, columns = p.active.shape
+    arrays = {"delr": p.dx, "delc": p.dy, "top": p.thickness, "botm": 0.0, "idomain": p.active * 1}
+    return (
+        _block("OPTIONS", options)
+        + _block("DIMENSIONS", ["NLAY 1", f"NROW {rows}", f"NCOL {columns}"])
+        + _arrays("GRIDDATA", arrays)
+    )
+
+
+def _flow_packages(
+    p: Problem, starts: np.ndarray, exchange: np.ndarray, elastic: bool
+) -> dict[str, str]:
+    heads, wells = [], []
+    for k in starts:
+        heads.append(_rows(p, p.heads.cells, _strength(p.heads, k), p.background))
+        # A cell that is held in part has its water swapped by a pair of wells.
+        swapped = (exchange[k] > 0) & (exchange[k] < np.inf)
+        cells, rates = p.held.cells[swapped], exchange[k, swapped]
+        wells.append(
+            _rows(p, p.wells.cells, _strength(p.wells, k), p.wells.extra[k, p.wells.owners])
+            + _rows(p, cells, rates, p.held.series[k, p.held.owners[swapped]])
+            + _rows(p, cells, -rates, 0.0)
+        )
+    carried = ["AUXILIARY concentration"]
+    packages = {
+        "ic": _arrays("GRIDDATA", {"strt": _strength(p.heads, 0).mean()}),
+        "npf": _block("OPTIONS", ["SAVE_SPECIFIC_DISCHARGE"])
+        + _arrays("GRIDDATA", {"icelltype": 0, "k": p.K}),
+        "chd": _list_package(heads, carried),
+    }
+    if any(wells):
+        packages["wel"] = _list_package(wells, carried)
+    if p.recharge[p.active].any():
+        packages["rch"] = _block("OPTIONS", ["READASARRAYS", *carried]) + _arrays(
+            "PERIOD 1", {"recharge": p.recharge, "concentration": p.background}
+        )
+    if elastic:
+        packages["sto"] = _arrays(
+            "GRIDDATA", {"iconvert": 0, "ss": p.specific_storage, "sy": 0.0}
+        ) + _periods([["STEADY-STATE"], ["TRANSIENT"]][: len(starts)])
+    return packages
+
+
+def _transport_packages(p: Problem, starts: np.ndarray, exchange: np.ndarray) -> dict[str, str]:
+    options, medium = [], {"porosity": p.porosity}
+    if sorbs := (p.retardation > 1).any():
+        options.append("SORPTION LINEAR")
+        medium |= {"bulk_density": 1.0, "distcoef": (p.retardation - 1) * p.porosity}
+    if p.decay.any():
+        options.append("FIRST_ORDER_DECAY")
+        medium |= {"decay": p.decay} | ({"decay_sorbed": p.decay} if sorbs else {})
+    spreading = {
+        "diffc": p.diffusion,
+        "alh": p.longitudinal_dispersivity,
+        "ath1": p.transverse_dispersivity,
+    }
+    loads, held = [], []
+    for k in starts:
+        loads.append(_rows(p, p.loads.cells, _strength(p.loads, k)))
+        highest = np.full(p.active.size, -1.0)
+        whole = exchange[k] == np.inf
+        np.maximum.at(highest, p.held.cells[whole], p.held.series[k, p.held.owners[whole]])
+        held.append(_rows(p, np.flatnonzero(highest >= 0), highest[highest >= 0]))
+    partly_held = ((exchange > 0) & (exchange < np.inf)).any()
+    inflows = {
+        "chd": True,
+        "wel": p.wells.cells.size or partly_held,
+        "rch": p.recharge[p.active].any(),
+    }
+    return {
+        "ic": _arrays("GRIDDATA", {"strt": p.background}),
+        "mst": _block("OPTIONS", options) + _arrays("GRIDDATA", medium),
+        "adv": _block("OPTIONS", [f"SCHEME {'TVD' if p.tvd else 'UPSTREAM'}"]),
+        "dsp": _arrays("GRIDDATA", spreading),
+        "ssm": _block("SOURCES", [f"{n} AUX concentration" for n, used in inflows.items() if used]),
+    } | {
+        kind: _list_package(rows, []) for kind, rows in (("src", loads), ("cnc", held)) if any(rows)
+    }
+
+
+def _solvers(p: Problem, tolerance: float) -> dict[str, str]:
+    """MODFLOW's tolerances are absolute, so they are set from the size of this problem."""
+    K, levels = p.K[p.active], p.heads.weights * p.heads.series[0, p.heads.owners]
+    supply = np.abs(p.wells.series).max(initial=0) + p.recharge[p.active].sum() * p.dx * p.dy
+    spread = (
+        np.ptp(levels) + np.ptp(p.heads.series, axis=0).max() + supply / (K.max() * p.thickness)
+    )
+    head_tolerance = max(1e-10 * spread, 1e-13 * np.abs(levels).max(), 1e-30)
+
+    def solver(change: float, method: str, damping: list[str]) -> str:
+        outer = [f"OUTER_DVCLOSE {change:.3e}", "OUTER_MAXIMUM 1000", *damping]
+        inner = ["INNER_MAXIMUM 1000", f"INNER_DVCLOSE {change / 10:.3e}", "INNER_RCLOSE 1e30"]
+        return _block("NONLINEAR", outer) + _block(
+            "LINEAR", [*inner, f"LINEAR_ACCELERATION {method}"]
+        )
+
+    return {
+        "flow.ims": solver(head_tolerance, "CG", []),
+        "transport.ims": solver(tolerance, "BICGSTAB", []),
+    }
+
+
+def _strength(stress: Stress, step: int) -> np.ndarray:
+    return stress.weights * stress.series[step, stress.owners]
+
+
+def _rows(p: Problem, cells: np.ndarray, *values: Any) -> list[str]:
+    row, column = np.divmod(cells, p.active.shape[1])
+    table = np.broadcast_arrays(1, row + 1, column + 1, *values)
+    return [
+        " ".join(map(repr, line)) for line in zip(*(each.tolist() for each in table), strict=True)
+    ]
+
+
+def _list_package(periods: list[list[str]], options: list[str]) -> str:
+    size = _block("DIMENSIONS", [f"MAXBOUND {max(map(len, periods))}"])
+    return _block("OPTIONS", options) + size + _periods(periods)
+
+
+def _periods(periods: list[list[str]]) -> str:
+    """A block for each period that differs from the one before."""
+    return "".join(
+        _block(f"PERIOD {number + 1}", lines)
+        for number, lines in enumerate(periods)
+        if lines != (periods[number - 1] if number else [])
+    )
+
+
+def _arrays(block: str, arrays: dict[str, Any]) -> str:
+    lines = []
+    for name, values in arrays.items():
+        values = np.asarray(values)
+        if values.min() == values.max():
+            lines += [name, f"CONSTANT {values.min().item()!r}"]
+        else:
+            lines += [name, "INTERNAL", *(" ".join(map(repr, row)) for row in values.tolist())]
+    return _block(block, lines)
+
+
+def _block(name: str, lines: Iterable[str]) -> str:
+    return "\n  ".join([f"BEGIN {name}", *lines]) + f"\nEND {name}\n"

@@ -1,0 +1,100 @@
+"""Seeded random sites that between them use every feature of gw.Aquifer."""
+
+import numpy as np
+import pandas as pd
+
+import pymc_gwsource as gw
+
+
+def random_site(seed):
+    """A site, its points, and values for its unknowns. The seed's digits switch features on."""
+    rng = np.random.default_rng(seed)
+    rows, columns = rng.integers(9, 14, 2)
+    active = np.ones((rows, columns), bool)
+    if seed % 2:
+        active[:2, 3:5] = active[-2, -4] = False
+    grid = gw.Grid(
+        int(rows),
+        int(columns),
+        rng.uniform(15, 30, 2),
+        origin=(500_000, 4_200_000),
+        rotation=rng.uniform(-180, 180),
+        active=active,
+    )
+
+    def place():
+        return grid.to_map(rng.uniform(3, rows - 3), rng.uniform(2, columns - 2))
+
+    zones = rng.integers(1, 4, grid.shape)
+    values = {"P": rng.uniform(0.5, 2, 2), "began": rng.uniform(0, 150), "n": rng.uniform(0.2, 0.3)}
+    values["x"], values["y"] = place()
+    if seed % 3:
+        K, values["K"] = gw.Unknown("K"), rng.uniform(3, 20, 3)
+    else:
+        K = rng.lognormal(2, 0.8, grid.shape)
+    if seed % 4 < 2:
+        heads = gw.RegionalFlow(gradient=gw.Unknown("i"), azimuth=rng.uniform(0, 360), head=20)
+        values["i"] = rng.uniform(0.003, 0.01)
+    else:
+        heads = [
+            gw.FixedHead("west", gw.Unknown("h"), times=[0, "2020-05-17", 400]),
+            gw.FixedHead("east", 20 + rng.uniform(0, 0.05, grid.shape)),
+        ]
+        values["h"] = rng.uniform(21, 22, 2)
+    sources = [
+        gw.Source(*place(), rate=gw.Unknown("P"), unit="kg/d", times=[10, "2020-03-20", 222]),
+        gw.Source(
+            gw.Unknown("x"),
+            gw.Unknown("y"),
+            start=gw.Unknown("began"),
+            duration=130,
+            **({"concentration": 80} if seed % 5 < 2 else {"rate": 9, "unit": "mg/s", "size": 40}),
+        ),
+    ]
+    if seed % 5 in (1, 2):
+        sources.append(gw.Source(*grid.to_map(4.5, 4.5), concentration=60, start=40, stop=300))
+    wells = [
+        gw.Well(*place(), rate=[-30, -10], times=[0, 170, 333]),
+        gw.Well(*place(), rate=15, concentration=None if seed % 2 else 40),
+    ]
+    reactive = {"retardation": [1.0, 1.5, 2.5], "decay": 2e-3} if seed % 7 < 4 else {}
+    aquifer = gw.Aquifer(
+        grid=grid,
+        thickness=12,
+        zones=zones,
+        K=K,
+        porosity=[gw.Unknown("n"), 0.25, 0.3],
+        longitudinal_dispersivity=rng.uniform(2, 20),
+        transverse_dispersivity=rng.uniform(0.2, 2, 3),
+        diffusion=0.05 * (seed % 3 == 1),
+        recharge=rng.uniform(0, 5e-4, grid.shape) * (seed % 3 != 2),
+        specific_storage=2e-3 * (seed % 6 < 3),
+        background=1.5 * (seed % 4 in (1, 2)),
+        advection="upstream" if seed % 6 == 4 else "tvd",
+        heads=heads,
+        sources=sources,
+        wells=wells if seed % 8 != 3 else [],
+        start="2020-01-01",
+        end=400,
+        steps=20,
+        **reactive,
+    )
+    dates = pd.Timestamp("2020-01-01") + pd.to_timedelta([0, 7, 55, 120, 201, 290, 400], "D")
+    points = pd.DataFrame(
+        [
+            {"well": f"{quantity} {n}", "x": x, "y": y, "time": date, "quantity": quantity}
+            for n, (x, y) in enumerate(place() for _ in range(4))
+            for quantity in ("concentration", "head")
+            for date in dates
+        ]
+    )
+    return aquifer, points, values
+
+
+def worst_error(points, values, reference):
+    """The largest difference as a share of its well's peak; for heads, of the range of heads."""
+    table = points.assign(error=np.abs(values - reference), size=np.abs(reference))
+    if "quantity" in table and (heads := table["quantity"] == "head").any():
+        table.loc[heads, "size"] = np.ptp(reference[heads])
+    worst = table.groupby("well")[["error", "size"]].max()
+    return (worst["error"] / worst["size"]).max()
