@@ -1,0 +1,175 @@
+"""The compiled move loops. Their randomness is drawn beforehand, so they are pure transitions.
+
+A move is accepted when it lowers the log density by less than its `allowance`. An exponential
+allowance is the Metropolis rule.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+#: Degrees of freedom of the Student t that jumps are drawn from.
+TAIL = 8.0
+#: Bends stop growing this many standard deviations out, where no sample informs them.
+REACH = 4.0
+
+
+@njit(cache=True)
+def search(
+    logp: Any,
+    given: np.ndarray,
+    x: np.ndarray,
+    level: float,
+    steps: np.ndarray,
+    allowances: np.ndarray,
+    floor: float,
+) -> tuple[np.ndarray, float, int]:
+    """Try each step from `x`; returns the last state, its log density and the steps accepted."""
+    accepted = 0
+    for n in range(len(steps)):
+        y = _shifted(x, 1.0, steps[n])
+        new = logp(y, given)
+        if floor < new < np.inf and level - new < allowances[n]:
+            x, level, accepted = y, new, accepted + 1
+    return x, level, accepted
+
+
+@njit(cache=True)
+def sweep(
+    logp: Any,
+    given: np.ndarray,
+    x: np.ndarray,
+    level: float,
+    axes: np.ndarray,
+    which: np.ndarray,
+    lengths: np.ndarray,
+    allowances: np.ndarray,
+    rate: float,
+) -> tuple[np.ndarray, float, int]:
+    """As `search`, along rows of `axes`. Each is rescaled in place until 44% are accepted."""
+    accepted = 0
+    for n in range(len(which)):
+        axis = axes[which[n]]
+        y = _shifted(x, lengths[n], axis)
+        new = logp(y, given)
+        chance = np.exp(min(new - level, 0.0)) if -np.inf < new < np.inf else 0.0
+        if new < np.inf and level - new < allowances[n]:
+            x, level, accepted = y, new, accepted + 1
+        stretch = np.exp(rate * (chance - 0.44))
+        for i in range(len(x)):
+            axis[i] *= stretch
+    return x, level, accepted
+
+
+@njit(cache=True)
+def curvature(
+    logp: Any, given: np.ndarray, x: np.ndarray, level: float, axes: np.ndarray
+) -> np.ndarray:
+    """Minus the second differences at `x` along rows of `axes`, from n (n + 1) evaluations."""
+    result = np.empty((len(x), len(x)))
+    for i in range(len(x)):
+        ahead, behind = _shifted(x, 1.0, axes[i]), _shifted(x, -1.0, axes[i])
+        result[i, i] = 2 * level - logp(ahead, given) - logp(behind, given)
+        for j in range(i):
+            both = logp(_shifted(ahead, 1.0, axes[j]), given)
+            both += logp(_shifted(behind, -1.0, axes[j]), given)
+            result[i, j] = result[j, i] = (2 * level - both - result[i, i] - result[j, j]) / 2
+    return result
+
+
+@njit(cache=True)
+def _shifted(x: np.ndarray, length: float, direction: np.ndarray) -> np.ndarray:
+    y = np.empty(len(x))
+    for i in range(len(x)):
+        y[i] = x[i] + length * direction[i]
+    return y
+
+
+@njit(cache=True, fastmath={"reassoc", "contract"})
+def _transform(frames: Any, k: int, source: np.ndarray, out: np.ndarray, whiten: bool) -> None:
+    """`Frame.whiten` of frame k for one point, or its inverse."""
+    centre, axes, inverse, bends, widths = frames[:5]
+    size, n_terms = len(source), bends.shape[2]
+    work = np.empty(size + n_terms)
+    u, terms = work[:size], work[size:]
+    terms[0], known = 1.0, 1
+    for i in range(size):
+        bend = 0.0
+        for j in range(known):
+            bend += bends[k, i, j] * terms[j]
+        if whiten:
+            total = 0.0
+            for j in range(size):
+                total += inverse[k, i, j] * (source[j] - centre[k, j])
+            u[i], out[i] = total, (total - bend) / widths[k, i]
+        else:
+            u[i] = bend + widths[k, i] * source[i]
+        if known < n_terms:
+            terms[known] = u[i]
+            for j in range(i + 1):
+                terms[known + 1 + j] = min(max(u[i], -REACH), REACH) * min(max(u[j], -REACH), REACH)
+            known += i + 2
+    if not whiten:
+        for i in range(size):
+            total = centre[k, i]
+            for j in range(size):
+                total += axes[k, i, j] * u[j]
+            out[i] = total
+
+
+@njit(cache=True)
+def _log_jump_density(frames: Any, z: np.ndarray) -> float:
+    """Of the point whose coordinates in each frame are the rows of `z`, up to a constant."""
+    total = -np.inf
+    for k in range(len(z)):
+        square = 0.0
+        for value in z[k]:
+            square += value * value
+        total = np.logaddexp(total, frames[5][k] - (TAIL + z.shape[1]) / 2 * np.log1p(square / TAIL))
+    return total
+
+
+@njit(cache=True)
+def walk(
+    logp: Any,
+    given: np.ndarray,
+    x: np.ndarray,
+    level: float,
+    frames: Any,
+    radii: np.ndarray,
+    which: np.ndarray,
+    is_jump: np.ndarray,
+    steps: np.ndarray,
+    allowances: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, int, int]:
+    """Metropolis-Hastings moves from `x`: move n adds a step in frame ``which[n]``, or jumps to it.
+
+    Frames have constant Jacobians, so a symmetric step needs no correction. Returns the states,
+    their log densities, and the numbers of steps and of jumps accepted.
+    """
+    size, stepped, jumped = len(x), 0, 0
+    path, levels = np.empty((len(steps), size)), np.empty(len(steps))
+    z, new_z = np.empty((len(radii), size)), np.empty((len(radii), size))
+    for k in range(len(radii)):
+        _transform(frames, k, x, z[k], np.bool_(True))
+    for n in range(len(steps)):
+        k, y = which[n], np.empty(size)
+        for i in range(size):
+            new_z[k, i] = steps[n, i] if is_jump[n] else z[k, i] + radii[k] * steps[n, i]
+        _transform(frames, k, new_z[k], y, np.bool_(False))
+        for other in range(len(radii)):
+            if other != k:
+                _transform(frames, other, y, new_z[other], np.bool_(True))
+        new = logp(y, given)
+        drop = level - new
+        if is_jump[n]:
+            drop += _log_jump_density(frames, new_z) - _log_jump_density(frames, z)
+        if new < np.inf and drop < allowances[n]:
+            x, level, z, new_z = y, new, new_z, z
+            jumped += is_jump[n]
+            stepped += not is_jump[n]
+        levels[n] = level
+        for i in range(size):
+            path[n, i] = x[i]
+    return path, levels, stepped, jumped
