@@ -11,7 +11,7 @@ from ..forward import Input
 from ..site.aquifer import Site
 from ..site.points import as_points
 from .base import BaseSimulator, PlanView, Release, digest
-from .builtin.engine import BUDGET, Solution, solve
+from .builtin.engine import BUDGET, TOLERANCE, Solution, solve
 from .discrete import Discretisation, concentration_scale, divided
 from .mf6_process import find_mf6
 from .mf6_twin import run_twin
@@ -83,8 +83,7 @@ class AquiferSimulator(BaseSimulator):
 
     points: pd.DataFrame
     runs_in_threads = True
-    #: The solvers' last correction, as a share of the concentrations.
-    tolerance = 1e-8
+    tolerance = TOLERANCE
 
     def __init__(
         self, aquifer: Aquifer, points: Any, engine: str, refine: int, mf6: Any, timeout: float

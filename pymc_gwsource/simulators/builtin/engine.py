@@ -20,8 +20,12 @@ from .transport import (
 )
 
 BUDGET = ("initial", "entered", "held", "left", "decayed", "elastic_storage", "final")
+# The solver's last correction, as a share of the concentrations.
+TOLERANCE = 1e-7
 NO_PROBES = Probes(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, bool))
 _BALANCE_TOLERANCE = 1e-5
+# Heads are left alone once a step moves them by this share of what the last change in stress did.
+_SETTLED = 1e-8
 
 
 class Solution(NamedTuple):
@@ -36,7 +40,7 @@ class Solution(NamedTuple):
     exchange: np.ndarray
 
 
-def solve(problem: Problem, probes: Probes = NO_PROBES, tolerance: float = 1e-8) -> Solution:
+def solve(problem: Problem, probes: Probes = NO_PROBES, tolerance: float = TOLERANCE) -> Solution:
     """Run a problem whose concentrations are of order 1, or raise `SimulationError`."""
     solution = Solution(
         np.empty(probes.cells.size),
@@ -126,19 +130,22 @@ def _march(
         elastic |= flow.capacity[i] > 0
     transient = settling = False
     factor = flow_factor(flow, transient)
-    probe = failed_step = 0
-    most_lost = most_moving = 0.0
+    probe = failed_step = iterations = 0
+    most_lost = most_flowing = jolt = 0.0
     for step in range(p.steps + 1):
         stressed = step > 0 and (_changes(p.heads.series, step) or _changes(p.wells.series, step))
         if stressed and elastic and not transient:
             transient = elastic
             factor = flow_factor(flow, transient)
-        settling |= stressed and transient
         new_field = step == 0 or stressed or settling
         if new_field:
-            lost, moving = advance_flow(flow, factor, p, step, transient)
-            most_lost, most_moving = max(lost, most_lost), max(moving, most_moving)
+            moved, lost, flowing = advance_flow(flow, factor, p, step, transient)
+            most_lost, most_flowing = max(lost, most_lost), max(flowing, most_flowing)
+            jolt = moved + jolt * settling if stressed else jolt
+            settling = transient and moved > _SETTLED * jolt
             follow_flow(t, x, y)
+        else:
+            flow.released[:] = 0.0
         if step > 0:
             for i in inner(c, width):  # the guess continues the last three steps
                 now = c[i]
@@ -152,9 +159,12 @@ def _march(
                 swelled += elastic_gain
                 t.supply[i] += t.storage[i] * old[i] + elastic_gain
             _hold(t, x, y, p, step, c, out.exchange[step])
-            if step == 1 or new_field or _changes(p.held.extra, step):
+            # While heads only settle, the old factors serve until convergence slows.
+            stale = stressed or (new_field and iterations > 8) or _changes(p.held.extra, step)
+            if step == 1 or stale:
                 factor_incompletely(t, x, y, lu)
-            if not converge(t, x, y, lu, c, change, history, tolerance):
+            iterations = converge(t, x, y, lu, c, change, history, tolerance)
+            if not iterations:
                 failed_step = step
                 break
             for i in inner(c, width):
@@ -175,4 +185,4 @@ def _march(
         if t.active[i]:
             courant = max(courant, (abs(flow.east[i]) + abs(flow.south[i])) / t.storage[i])
     crossings = p.active.shape[0] + p.active.shape[1]  # faces that a drop passes, roughly
-    return failed_step, most_lost * crossings / (most_moving + 1e-300), courant
+    return failed_step, most_lost * crossings / (most_flowing + 1e-300), courant

@@ -84,10 +84,13 @@ def _update_faces(flow: Flow) -> float:
 
 
 @kernel
-def advance_flow(
-    flow: Flow, factor: Any, p: Any, step: int, transient: bool
-) -> tuple[float, float]:
-    """Solve one step. Returns the water unaccounted for, and the sum of the flows through faces."""
+def advance_flow(flow: Flow, factor: Any, p: Any, step: int, transient: bool) -> tuple[float, ...]:
+    """Solve one step.
+
+    Returns:
+        Sums of sizes: of the changes in head, of the water that cells cannot account for, and of
+        the flows through faces.
+    """
     heads, wells, width = p.heads, p.wells, flow.width
     head, supply, released, change = flow.head, flow.supply, flow.released, flow.change
     for i in inner(head, width):
@@ -104,12 +107,14 @@ def advance_flow(
         i = index(free[k])
         change[k] = supply[i] + east[i - ONE] - east[i] + south[i - width] - south[i]
     substitute(factor, change)
+    moved = 0.0
     for k in range(free.size):
         i = index(free[k])
         head[i] += change[k]
+        moved += abs(change[k])
         released[i] = -capacity[i] * change[k] * transient
-    moving, lost = _update_faces(flow), 0.0
+    flowing, lost = _update_faces(flow), 0.0
     for k in range(free.size):
         i = index(free[k])
         lost += abs(supply[i] + released[i] + east[i - ONE] - east[i] + south[i - width] - south[i])
-    return lost, moving
+    return moved, lost, flowing
