@@ -13,3 +13,13 @@ from .steps.isic import ISIC as ISIC
 from .surrogates.dcn import DCN as DCN
 from .surrogates.gp import GP as GP
 from .surrogates.sae import SAE as SAE
+from .surrogates.files import load_surrogate as load_surrogate
+from .simulators.aquifer import Aquifer as Aquifer
+from .site.grid import Grid as Grid
+from .site.features import FixedHead as FixedHead
+from .site.features import RegionalFlow as RegionalFlow
+from .site.features import Source as Source
+from .site.features import Well as Well
+from .inference.check import check as check
+from .inference.invert import InversionError as InversionError
+from .inference.invert import invert as invert

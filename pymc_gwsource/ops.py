@@ -1,15 +1,20 @@
 """The PyTensor side of forward models."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.pytensorf import compile as compile_graph
+from pytensor.compile.mode import Mode
 from pytensor.gradient import grad_not_implemented
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
 from .forward import ForwardModel
+
+#: For graphs that run too seldom to repay compilation.
+INTERPRETED = Mode(linker="py", optimizer="fast_compile")
 
 
 def as_tensors(model: ForwardModel, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -22,6 +27,18 @@ def as_tensors(model: ForwardModel, given: Mapping[str, Any]) -> dict[str, Any]:
             tensor if tensor.ndim == len(shape) else tensor.reshape(shape), shape
         )
     return tensors
+
+
+def flatten_tensors(tensors: Iterable[Any]) -> Any:
+    """One vector, laid out as `forward.flatten` does."""
+    return pt.concatenate([tensor.ravel() for tensor in tensors])
+
+
+def draw_values(variables: list[Any], draws: int, random_seed: Any) -> list[np.ndarray]:
+    """Joint draws of random `variables`, each stacked along a new first axis."""
+    seed = int(np.random.default_rng(random_seed).integers(2**31))
+    draw = compile_graph([], variables, random_seed=seed, mode=INTERPRETED)
+    return [np.array(values) for values in zip(*(draw() for _ in range(draws)), strict=True)]
 
 
 class SimulatorOp(Op):

@@ -1,0 +1,32 @@
+"""How closely predictions follow the simulator."""
+
+import numpy as np
+import pandas as pd
+
+
+def default_threshold(y: np.ndarray) -> float:
+    """Below this, values of `y` (run, point) are too small for a relative error to matter."""
+    peaks = np.abs(y).max(axis=1)
+    return 0.01 * float(max(np.median(peaks), peaks.mean() / 10)) or 1.0
+
+
+def accuracy_table(
+    points: pd.DataFrame, true: np.ndarray, predicted: np.ndarray, threshold: float | None
+) -> pd.DataFrame:
+    """One row per well, and a second for its heads, pooled over runs and times."""
+    rows = {}
+    for (well, quantity), group in points.groupby(["well", "quantity"], sort=False):
+        floor = threshold
+        if floor is None or quantity == "head":
+            floor = default_threshold(true[:, points["quantity"] == quantity])
+        wanted, got = true[:, group.index].ravel(), predicted[:, group.index].ravel()
+        counted = (np.abs(wanted) >= floor) & (wanted != 0)
+        relative = pd.Series(np.abs(got[counted] / wanted[counted] - 1))
+        varies = np.ptp(wanted) > 0 and np.ptp(got) > 0
+        rows[f"{well} (head)" if quantity == "head" else well] = {
+            "correlation": np.corrcoef(wanted, got)[0, 1] if varies else np.nan,
+            "rmse": np.sqrt(np.mean((got - wanted) ** 2)),
+            "mean_relative_error": relative.mean(),
+            "max_relative_error": relative.max(),
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("well")

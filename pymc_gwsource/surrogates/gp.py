@@ -1,0 +1,191 @@
+"""A Gaussian process: the SAE paper's baseline, and the guide of `gw.invert`'s search."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, lapack
+from scipy.optimize import minimize
+
+from .accuracy import default_threshold
+from .base import Focus, Surrogate
+from .features import Weights, encode, has_rates
+
+# Outputs are learned as asinh(y / bend). The bends tried, in units of the noise, run from a
+# logarithm, which suits fronts, to a line, which suits sums over many release periods.
+_BENDS = (3.0, 100.0, 1e7)
+_MAX_TUNING_RUNS = 400
+_MAX_COMPONENTS = 128
+
+
+def _covariances(xp: Any, w: Any, features: Any, rates: Any) -> Any:
+    """Prior covariance between the given inputs and each training run."""
+    return _kernel_parts(xp, w, features, rates)[0]
+
+
+def _kernel_parts(xp: Any, w: Any, features: Any, rates: Any) -> tuple[Any, ...]:
+    """A smooth kernel that is linear in the rates, plus a Matérn 5/2 for what that leaves."""
+
+    def squared_distance(part: str) -> Any:
+        scaled = features * w[f"{part}_gain"]
+        own = (scaled**2).sum(axis=-1, keepdims=True)
+        return own + w[f"{part}_norms"] - 2 * scaled @ w[f"{part}_runs"]
+
+    bell = xp.exp(-0.5 * squared_distance("smooth"))
+    smooth = bell if rates is None else bell * (1 + rates @ w["run_rates"])
+    r = xp.sqrt(5 * xp.abs(squared_distance("rough")) + 1e-20)
+    decay = w["rough_variance"] * xp.exp(-r)
+    rough = (1 + r + r**2 / 3) * decay
+    return smooth + rough, bell, smooth, rough, r, decay
+
+
+class _Training(NamedTuple):
+    """Training inputs. Hyperparameters are logarithms, in the order that `kernel` reads them."""
+
+    features: np.ndarray
+    rates: np.ndarray | None
+    remoteness: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "_Training":
+        return _Training(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+
+    def start(self) -> np.ndarray:
+        size = self.features.shape[1]
+        gain = np.full(size, -0.5 * np.log(2 * size))
+        smooth = gain.copy()
+        if self.rates is not None:
+            smooth[-self.rates.shape[1] - 1 :] -= 1.5
+        rate_count = 1 if self.rates is None else self.rates.shape[1]
+        return np.r_[smooth, gain, -np.log(rate_count), -4.0, -12.0, -10.0]
+
+    def kernel(self, theta: np.ndarray) -> tuple[Weights, np.ndarray]:
+        """The kernel's arrays, and the nugget's two parts for each run."""
+        *gains, (rate_variance, rough_variance, nugget, remote) = np.split(
+            np.exp(theta), [self.features.shape[1], -4]
+        )
+        w = {"rough_variance": np.asarray(rough_variance)}
+        for part, gain in zip(("smooth", "rough"), gains, strict=True):
+            runs = self.features * gain
+            w |= {f"{part}_gain": gain, f"{part}_runs": runs.T, f"{part}_norms": (runs**2).sum(1)}
+        if self.rates is not None:
+            w["run_rates"] = rate_variance * self.rates.T
+            w["rate_variance"] = np.asarray(rate_variance)
+        return w, np.array([np.full(len(self.features), nugget), remote * self.remoteness])
+
+    def loss(self, theta: np.ndarray, z: np.ndarray) -> tuple[float, np.ndarray]:
+        """Minus the log marginal likelihood, with one variance for all outputs profiled out."""
+        w, nuggets = self.kernel(theta)
+        k, bell, smooth, rough, r, decay = _kernel_parts(np, w, self.features, self.rates)
+        factor, _ = _factorise(k, nuggets)
+        inverse = lapack.dpotri(factor, lower=True)[0]
+        inverse = np.tril(inverse) + np.tril(inverse, -1).T
+        alpha = inverse @ z
+        fit = np.vdot(z, alpha) + 1e-300
+        by_k = 0.5 * (inverse - alpha @ alpha.T * (len(z) / fit))
+
+        def by_gains(by_distance: np.ndarray, runs: np.ndarray) -> np.ndarray:
+            return 4 * (runs**2 @ by_distance.sum(1) - (runs @ by_distance * runs).sum(1))
+
+        gradient = np.r_[
+            by_gains(by_k * smooth * -0.5, w["smooth_runs"]),
+            by_gains(by_k * (1 + r) * decay * (-5 / 6), w["rough_runs"]),
+            np.vdot(by_k, smooth - bell),
+            np.vdot(by_k, rough),
+            nuggets @ np.diag(by_k),
+        ]
+        # A weak pull towards the start keeps hyperparameters sane when runs are few.
+        pull = (theta - self.start()) * np.r_[np.full(theta.size - 4, 0.25), np.full(4, 0.05)]
+        value = 0.5 * len(z) * np.log(fit) + np.log(np.diag(factor)).sum() + pull @ pull / 2
+        return value, gradient + pull * np.r_[np.full(theta.size - 4, 0.25), np.full(4, 0.05)]
+
+
+def _factorise(k: np.ndarray, nuggets: np.ndarray) -> tuple[np.ndarray, bool]:
+    jitter = 1e-15 * len(k) * np.diag(k).max()
+    return cho_factor(k + np.diag(nuggets.sum(0) + jitter), lower=True, check_finite=False)
+
+
+class GP(Surrogate):
+    """A Gaussian process with a length scale for each input, tuned by marginal likelihood.
+
+    Leave-one-out error chooses between linear and logarithmic outputs.
+    """
+
+    max_runs = 6000
+
+    def __init__(self) -> None:
+        self.settings = {}
+        self._tuned: dict[float, np.ndarray] = {}
+
+    def _train(
+        self, features: np.ndarray, rates: Any, y: np.ndarray, focus: Focus | None
+    ) -> Weights:
+        if focus is None:
+            self._tuned = {}
+            noise = np.clip(default_threshold(y) / 3, 1e-300, y.std(axis=0) / 10 + 1e-300)
+            near, remoteness = np.arange(len(y)), np.zeros(len(y))
+        else:
+            noise = focus.noise
+            near = np.argsort(focus.distance)[: max(10, len(y) // 3)]
+            remoteness = (focus.distance / (focus.distance.max() + 1e-300)) ** 2
+        training = _Training(features, rates, remoteness)
+        candidates = [self._candidate(training, y, noise, bend, near, focus) for bend in _BENDS]
+        _, weights, self._factor, self._error_shape = min(candidates, key=lambda each: each[0])
+        return weights
+
+    def _candidate(
+        self,
+        training: _Training,
+        y: np.ndarray,
+        noise: np.ndarray,
+        bend_in_noise: float,
+        near: np.ndarray,
+        focus: Focus | None,
+    ) -> tuple[float, Weights, Any, np.ndarray]:
+        bend = bend_in_noise * noise
+        warped = np.arcsinh(y / bend)
+        unit = noise / np.hypot(bend, 0 if focus is None else focus.centre)
+        mean = warped[near].mean(axis=0)
+        left, sizes, right = np.linalg.svd((warped - mean) / unit, full_matrices=False)
+        kept = slice(max(1, min(_MAX_COMPONENTS, int((sizes > 1e-9 * sizes[0]).sum()))))
+        z, basis = (left * sizes)[:, kept], right[kept] * unit
+
+        # A surrogate that follows a search is refitted every round, from where it stood.
+        start = self._tuned.get(bend_in_noise)
+        rows = np.linspace(0, len(y) - 1, min(len(y), _MAX_TUNING_RUNS)).astype(int)
+        theta = self._tuned[bend_in_noise] = minimize(
+            training.take(rows).loss,
+            training.start() if start is None else start,
+            args=(z[rows],),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(-9, 3)] * (2 * training.features.shape[1]) + [(-28, 6)] * 4,
+            options={"maxfun": 60 if start is None else 15, "ftol": 1e-6},
+        ).x
+
+        weights, nuggets = training.kernel(theta)
+        factor = _factorise(_covariances(np, weights, *training[:2]), nuggets)
+        alpha = cho_solve(factor, z)
+        precision = np.diag(lapack.dpotri(factor[0], lower=True)[0])[near, None]
+        missed = alpha[near] / precision
+        left_out = bend * np.sinh(np.clip(warped[near] - missed @ basis, -50, 50))
+        scale = np.hypot(noise, y[near] / 3) if focus is None else noise
+        score = np.log((((left_out - y[near]) / scale) ** 2).mean(axis=1) + 1e-12).mean()
+        weights |= {"alpha": alpha, "basis": basis, "mean": mean, "bend": bend}
+        return score, weights, factor, missed * np.sqrt(precision / len(near)) @ basis
+
+    def _decode(self, xp: Any, weights: Any, features: Any, rates: Any) -> Any:
+        z = _covariances(xp, weights, features, rates) @ weights["alpha"]
+        return weights["bend"] * xp.sinh(xp.clip(z @ weights["basis"] + weights["mean"], -50, 50))
+
+    def error_patterns(self, x: np.ndarray) -> np.ndarray:
+        """Rows whose sum with standard normal factors is a likely error of the prediction at `x`.
+
+        Their size follows the posterior variance, and their shapes the leave-one-out errors.
+        """
+        w = self.weights
+        features, rates = encode(np, w, x, has_rates(w))
+        k = _covariances(np, w, features, rates)
+        prior = (
+            1 + w["rough_variance"] + (0 if rates is None else w["rate_variance"] * rates @ rates)
+        )
+        variance = max(prior - k @ cho_solve(self._factor, k, check_finite=False), 0.0)
+        return np.sqrt(variance) * self._error_shape * np.hypot(w["bend"], self.predict(x))
