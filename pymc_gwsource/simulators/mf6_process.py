@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 from .base import SimulationError
@@ -22,6 +23,13 @@ def find_mf6(executable: str | os.PathLike[str] | None = None) -> str:
             "as executable=."
         )
     return os.path.abspath(found)
+
+
+@cache
+def mf6_version(executable: str) -> str:
+    """What the program calls its version, for fingerprints."""
+    printed = subprocess.run([executable, "--version"], capture_output=True, text=True, timeout=60)
+    return printed.stdout.partition(":")[2].strip()
 
 
 def run_mf6(folder: str | os.PathLike[str], executable: str, timeout: float | None) -> str:

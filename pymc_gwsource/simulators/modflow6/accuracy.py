@@ -1,0 +1,115 @@
+"""Solver tolerances that follow the size of the source, and the check of the mass balance."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from ..base import SimulationError
+from .deck import Block, Files, Package, number, render
+from .grid import Grid
+from .inflow import Inflow
+from .models import Models, largest, list_rows
+from .sources import potency_of_loading
+
+#: A model's own tolerance is kept while it is below this share of the highest concentration.
+TRUSTED = 1e-5
+#: The share that we ask for in place of a far looser one.
+STRICT = 1e-7
+LARGEST_IMBALANCE = 0.01
+#: What COMPLEXITY sets: the outer and inner tolerances, and their numbers of iterations.
+_PRESETS = {"simple": (1e-3, 1e-3, 25, 50), "moderate": (1e-2, 1e-2, 50, 100),
+            "complex": (1e-1, 1e-1, 100, 500)}  # fmt: skip
+
+
+class Solver:
+    """An IMS file that can be written with its absolute tolerances scaled down."""
+
+    def __init__(self, package: Package) -> None:
+        self.file = package.file
+        self.rows = {name: package.rows(name) for name in ("options", "nonlinear", "linear")}
+
+        def stated(block: str, default: float, *keys: str) -> float:
+            given = [words[0] for key in keys if (words := package.setting(key, block))]
+            return (number(given[0]) or default) if given else default
+
+        outer, inner, outers, inners = _PRESETS[(package.setting("complexity") or ["simple"])[0]]
+        self.outer = stated("nonlinear", outer, "outer_dvclose", "outer_hclose")
+        self.inner = stated("linear", inner, "inner_dvclose", "inner_hclose")
+        self.outers = int(stated("nonlinear", outers, "outer_maximum"))
+        self.inners = int(stated("linear", inners, "inner_maximum"))
+        self.residual = stated("linear", 0.1, "inner_rclose")
+        self.criterion = "".join((package.setting("inner_rclose", "linear") or [])[1:2])
+
+    def tolerance_for(self, size: float, own_size: float) -> float:
+        """The outer tolerance for concentrations of `size` in a model built for `own_size`."""
+        largest_size = max(size, own_size)
+        if size == 0:
+            return self.outer
+        share = self.outer / largest_size
+        # Continuous, so that predictions do not jump as a source shrinks.
+        trust = min(1, max((TRUSTED / share) ** 2, STRICT / share))
+        return self.outer * trust * (size / largest_size)
+
+    def files(self, tolerance: float, shrinkage: float = 1.0, gain: float = 1.0) -> Files:
+        """The file with this outer `tolerance`, for sources `shrinkage` times the usual ones."""
+        new: dict[str, dict[str, str]] = {name: {} for name in self.rows}
+        if (scale := tolerance / self.outer * gain) != 1:
+            # An L2 norm suffices on its own; the other criteria only add to the inner tolerance,
+            # and could be put out of reach by tightening them as much.
+            by = {"l2norm_rclose": scale, "relative_rclose": 1}.get(
+                self.criterion, shrinkage * gain
+            )
+            new["nonlinear"]["outer_dvclose"] = str(self.outer * scale)
+            new["linear"]["inner_dvclose"] = str(self.inner * scale)
+            new["linear"]["inner_rclose"] = f"{self.residual * by} {self.criterion}"
+        if tolerance < self.outer * shrinkage * (1 - 1e-9):
+            new["nonlinear"]["outer_maximum"] = str(max(self.outers, 500))
+            new["linear"]["inner_maximum"] = str(max(self.inners, 200))
+        blocks = []
+        for name, rows in self.rows.items():
+            kept = [
+                row for row in rows if row[0].lower().replace("hclose", "dvclose") not in new[name]
+            ]
+            blocks.append(Block(name, [" ".join(row) for row in [*kept, *new[name].items()]]))
+        return {self.file: render(blocks)}
+
+
+def size_of_sources(models: Models, grid: Grid) -> float:
+    """A rough guess at the highest concentration that the model's usual sources bring about."""
+    sizes, indices = [0.0], len(grid.shape)
+    for package in models.transport.packages("src", "cnc").values():
+        is_rate = package.kind == "src"
+        potency = potency_of_loading(models, grid) if is_rate else np.ones(grid.size)
+        for block in package.periods().values():
+            sizes += [
+                largest(package, row[indices]) * potency[grid.cell_in(row)]
+                for row in list_rows(package, block, indices)
+            ]
+    if mixing := models.transport.package("ssm"):
+        for row in mixing.rows("sources") + mixing.rows("fileinput"):
+            with suppress(ValueError):  # a source that we cannot read is caught after the run
+                sizes.append(Inflow(models, grid, row[0].lower()).size())
+    return max(sizes)
+
+
+def totals(listing: Path, what: str) -> tuple[float, float]:
+    """What came in and what went out over the whole simulation, storage included."""
+    text = listing.read_bytes()
+    budget = text[text.rfind(b"BUDGET FOR ENTIRE MODEL") :].decode("ascii", "replace")
+    found = [re.search(rf"TOTAL {way} =\s*(\S+)", budget) for way in ("IN", "OUT")]
+    # Fortran leaves out the E before an exponent of three digits.
+    came, went = (number(re.sub(r"(?<=\d)(?=[-+])", "E", t[1])) if t else None for t in found)
+    if came is None or went is None:
+        raise SimulationError(f"MODFLOW 6 ended normally, but its {what} budget holds no numbers.")
+    return came, went
+
+
+def check_balance(came: float, went: float, what: str, negligible: float) -> None:
+    if abs(came - went) > max(LARGEST_IMBALANCE * (came + went) / 2, negligible):
+        raise SimulationError(
+            f"MODFLOW 6 ended normally, but its {what} balance is off by "
+            f"{200 * abs(came - went) / (came + went):.3g}% (in {came:.6g}, out {went:.6g}). "
+            "Tighten the model's solver settings."
+        )

@@ -1,0 +1,191 @@
+"""The concentration of the water that a flow package brings in.
+
+Models keep it in an auxiliary column of the flow package. We move it to an SPC file of the
+transport model, so that a change of source leaves the flow simulation as it is.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .deck import Block, Files, Package, binary_array, number, render
+from .grid import Grid
+from .models import SERIES_PREFIX, VALUES_PER_ROW, Models, auxiliaries, largest, list_rows
+from .timing import Timing
+
+KINDS = ("wel", "rch", "chd", "ghb", "riv")
+
+
+@dataclass
+class ArraySeries:
+    """The concentration of array-based recharge, as a time-array series."""
+
+    file: str
+    #: The model's own concentrations by column, from each of `starts` on.
+    starts: np.ndarray
+    own: list[np.ndarray]
+    #: The columns of each source, by its index.
+    claims: dict[int, np.ndarray]
+
+    def files(self, schedules: list[Any], end: float, gain: float) -> Files:
+        edges = [self.starts, [np.inf], *(schedules[index].times for index in self.claims)]
+        blocks, files = [Block("attributes", ["NAME gwsource", "METHOD STEPWISE"])], {}
+        for count, time in enumerate(np.unique(np.clip(np.concatenate(edges), 0, 2 * end))):
+            array = self.own[np.searchsorted(self.starts, time, "right") - 1].copy()
+            for index, columns in self.claims.items():
+                array[columns] = schedules[index].at(time)
+            files[f"{self.file}.{count}"] = binary_array(array * gain)
+            blocks.append(Block("time", [f"OPEN/CLOSE {self.file}.{count} (BINARY)"], str(time)))
+        return files | {self.file: render(blocks)}
+
+
+class Inflow:
+    """One flow package, the concentrations that the model gives it, and the sources in it."""
+
+    def __init__(self, models: Models, grid: Grid, name: str) -> None:
+        packages = models.flow.packages(*KINDS) if models.flow else {}
+        if name not in packages or packages[name].setting("readarraygrid") is not None:
+            raise ValueError(
+                f"package={name!r} is not a list or recharge package of the flow model that can "
+                f"bring water in. These are: {list(packages)}. For others, use edit=."
+            )
+        self.models, self.grid, self.name, self.package = models, grid, name, packages[name]
+        self.is_array = self.package.setting("readasarrays") is not None
+        self.claims: dict[int, np.ndarray] = {}
+        self.mixing = models.transport.required("ssm")
+        self.mixed, self.auxiliary, self.holder = False, None, self.package
+        for row in self.mixing.rows("sources"):
+            if row[0].lower() == name:
+                self.mixed, self.auxiliary = row[1].lower() == "auxmixed", row[2].lower()
+        for row in self.mixing.rows("fileinput"):
+            if row[0].lower() == name:
+                self.mixed = row[-1].lower() == "mixed"
+                self.holder = models.transport.deck.packages[row[3]]
+        #: By period: the cell of each entry, whether it can let water in, and its concentration.
+        self.entries = self._array_entries() if self.is_array else self._list_entries()
+
+    def _list_entries(self) -> dict[int, tuple[np.ndarray, np.ndarray, Any]]:
+        package, indices = self.package, len(self.grid.shape)
+        flows = package.periods()
+        stated = self.holder.periods() if self.holder is not package else {}
+        entries = {}
+        rows: list[list[str]] = []
+        by_number: dict[int, str] = {}
+        for period in sorted({*flows, *stated}):
+            rows = list_rows(package, flows[period], indices) if period in flows else rows
+            if self.auxiliary:
+                at = indices + VALUES_PER_ROW[package.kind]
+                at += auxiliaries(package).index(self.auxiliary)
+                by_number = {i: row[at] for i, row in enumerate(rows, start=1)}
+            elif period in stated:
+                by_number |= {int(row[0]): row[2] for row in self.holder.rows(stated[period])}
+            rates = [number(row[indices]) if package.kind in ("wel", "rch") else 1 for row in rows]
+            entries[period] = (
+                np.array([self.grid.cell_in(row) for row in rows], int),
+                np.array([rate is None or rate > 0 for rate in rates], bool),
+                [by_number.get(i + 1, "0") for i in range(len(rows))],
+            )
+        return entries
+
+    def _array_entries(self) -> dict[int, tuple[np.ndarray, np.ndarray, Any]]:
+        columns = np.arange(self.grid.columns)
+        name = self.auxiliary or "concentration"
+        is_read = self.auxiliary is not None or self.holder is not self.package
+        wet = np.zeros(columns.size, bool)
+        for block in self.package.periods().values():
+            if lines := self.package.arrays(block).get("recharge"):
+                is_series = len(lines) == 1
+                wet |= is_series or self.package.array("recharge", columns.size, block) > 0
+        entries = {0: (columns, wet, np.zeros(columns.size))}
+        for period, block in self.holder.periods().items() if is_read else ():
+            if name in self.holder.arrays(block):
+                entries[period] = (columns, wet, self.holder.array(name, columns.size, block))
+        return entries
+
+    def _sizes(self, concentrations: Any) -> np.ndarray:
+        if self.is_array:
+            return np.abs(concentrations)
+        return np.array([largest(self.holder, word) for word in concentrations], float)
+
+    def size(self) -> float:
+        return max(
+            (self._sizes(own).max(initial=0) for *_, own in self.entries.values()), default=0
+        )
+
+    def claim(self, index: int, name: str, cells: np.ndarray | None, by_column: bool) -> np.ndarray:
+        """Give a source the entries in `cells`, or those that carry mass; returns their cells."""
+        found = [np.empty(0, int)]
+        for where, wet, own in self.entries.values():
+            if cells is None:
+                chosen = self._sizes(own) > 0
+            elif by_column or self.is_array:
+                chosen = np.isin(where % self.grid.columns, cells % self.grid.columns)
+            else:
+                chosen = np.isin(where, cells)
+            found.append(where[chosen & wet])
+        claimed = np.unique(np.concatenate(found))
+        if not claimed.size:
+            raise ValueError(
+                f"Binding {name} changes nothing: {self.name} brings in no "
+                + ("mass. Give cells=." if cells is None else "water there. Choose other cells.")
+            )
+        if any(np.intersect1d(claimed, other).size for other in self.claims.values()):
+            raise ValueError(
+                f"{name} shares cells of {self.name} with another source, which would then change "
+                "nothing there. Give each its own cells, or join their times."
+            )
+        self.claims[index] = claimed
+        return claimed
+
+    @property
+    def has_other_mass(self) -> bool:
+        claimed = np.concatenate(list(self.claims.values()))
+        return any(
+            self._sizes(own)[~np.isin(where, claimed)].any()
+            for where, _, own in self.entries.values()
+        )
+
+    def rewire(self, series_files: dict[int, str]) -> None:
+        """Point the transport model to a new SPC file, which names the sources' series."""
+        deck = self.models.transport.deck
+        if self.is_array:
+            self._series_file = deck.unused(f"{self.name}.tas")
+            blocks = [
+                Block("options", ["READASARRAYS", f"TAS6 FILEIN {self._series_file}"]),
+                Block("period", ["CONCENTRATION TIMEARRAYSERIES gwsource"], "1"),
+            ]
+        else:
+            own = [self._copied(series) for series in self.holder.time_series()]
+            most = (self.package.setting("maxbound", "dimensions") or ["1"])[0]
+            blocks = [
+                Block("options", [f"TS6 FILEIN {file}" for file in [*own, *series_files.values()]]),
+                Block("dimensions", [f"MAXBOUND {most}"]),
+            ]
+            names = {
+                c: f"{SERIES_PREFIX}{i}" for i, cells in self.claims.items() for c in cells.tolist()
+            }
+            for period, (where, _, stated) in self.entries.items():
+                pairs = enumerate(zip(where.tolist(), stated, strict=True), start=1)
+                rows = [f"{i} CONCENTRATION {names.get(cell, word)}" for i, (cell, word) in pairs]
+                blocks += [Block("period", rows, str(period + 1))] * bool(rows)
+        line = f"{self.name} SPC6 FILEIN {deck.add('spc', blocks).file}{' MIXED' * self.mixed}"
+
+        def others(block: str) -> list[str]:
+            return [" ".join(row) for row in self.mixing.rows(block) if row[0].lower() != self.name]
+
+        self.mixing.blocks = [
+            self.mixing.block("options"),
+            Block("sources", others("sources")),
+            Block("fileinput", [*others("fileinput"), line]),
+        ]
+
+    def _copied(self, series: Package) -> str:
+        blocks = [Block(b.name, list(map(" ".join, series.rows(b)))) for b in series.blocks]
+        return self.models.transport.deck.add("ts", blocks).file
+
+    def array_series(self) -> ArraySeries:
+        edges = Timing(self.models.transport.deck).edges
+        periods = [period for period in sorted(self.entries) if period < len(edges) - 1]
+        own = [self.entries[period][2] for period in periods]
+        return ArraySeries(self._series_file, edges[periods], own, self.claims)
