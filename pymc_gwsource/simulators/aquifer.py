@@ -13,8 +13,8 @@ from ..site.points import as_points
 from .base import BaseSimulator, PlanView, Release, digest
 from .builtin.engine import BUDGET, TOLERANCE, Solution, solve
 from .discrete import Discretisation, concentration_scale, divided
-from .mf6_process import find_mf6
-from .mf6_twin import run_twin
+from .mf6_process import find_mf6, mf6_version
+from .mf6_twin import export_twin, run_twin
 
 ENGINES = ("builtin", "modflow6")
 # Raise it when the discrete equations change, so that stores of older runs are refused.
@@ -76,6 +76,14 @@ class Aquifer(Site):
             timeout: Seconds after which a MODFLOW 6 run counts as failed.
         """
         return AquiferSimulator(self, points, engine, refine, mf6, timeout)
+
+    def to_flopy(self, folder: str | PathLike[str], /, **numbers: Any) -> Any:
+        """The site, with these values for its unknowns, as a `flopy.mf6.MFSimulation`.
+
+        Nothing is put in `folder` until its ``write_simulation`` is called.
+        """
+        x, y = (each[self.grid.active][:1] for each in self.grid.centres())
+        return self.simulator({"x": x, "y": y, "time": 0.0}).to_flopy(folder, **numbers)
 
 
 class AquiferSimulator(BaseSimulator):
@@ -141,6 +149,12 @@ class AquiferSimulator(BaseSimulator):
         solution, mass = self._account(self.checked(numbers))
         return pd.Series(solution.budget * mass, BUDGET, name=self.mass_unit)
 
+    def to_flopy(self, folder: str | PathLike[str], /, **numbers: Any) -> Any:
+        """As `gw.Aquifer.to_flopy`, with this simulator's refinement."""
+        problem = self._discrete.problem(self.checked(numbers))
+        tolerance = self.tolerance * (concentration_scale(problem) or 1.0)
+        return export_twin(problem, self.aquifer, folder, self.mf6, tolerance)
+
     def releases(self, /, **numbers: Any) -> dict[str, Release]:
         values, site, discrete = self.checked(numbers), self.aquifer, self._discrete
         if discrete.holding:
@@ -174,8 +188,9 @@ class AquiferSimulator(BaseSimulator):
         slots = [
             (slot.label, slot.unit, slot.known, str(slot.unknowns)) for slot in site.all_slots()
         ]
+        engine = mf6_version(self.mf6) if self.engine == "modflow6" else self.engine
         return digest(
-            (_EQUATIONS_VERSION, self.engine, self.refine, self.points),
+            (_EQUATIONS_VERSION, engine, self.refine, self.points),
             (site.grid, site.zone_index, site.clock, site.duration, site.steps, site.advection),
             (slots, [part.mask for part in site.head_parts]),
         )

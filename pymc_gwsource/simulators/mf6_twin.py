@@ -11,63 +11,98 @@ from typing import Any
 
 import numpy as np
 
+from ..site.aquifer import Site
+from ..site.units import factor
 from .builtin.engine import solve
 from .discrete import Probes, Problem, Stress, divided
 from .mf6_process import run_mf6
+from .modflow6.accuracy import check_balance, totals
 
 # MODFLOW saves no state for time 0, so a step this short, as a share of the others, stands in.
 _INSTANT = 1e-7
 # A binary output record starts with the step, period, two times, a label and the grid's shape.
 _HEADER_BYTES = 52
+_LENGTH_UNITS = ("meters", "feet", "centimeters")
+_TIME_UNITS = ("seconds", "minutes", "hours", "days", "years")
 
 
 def run_twin(
     problem: Problem, probes: Probes, mf6: str, timeout: float, tolerance: float
 ) -> np.ndarray:
     """The probed values of a problem whose concentrations are of order 1, from MODFLOW 6."""
-    first = first_step(problem)
+    first = _first_step(problem)
     saved, record = np.unique(probes.steps.clip(first), return_inverse=True)
     probed = np.empty(probes.cells.size)
+    datum = float(_strength(problem.heads, 0).mean())  # so that differences lose no digits
     with tempfile.TemporaryDirectory(prefix="gwsource-") as folder:
-        write_twin(problem, Path(folder), tolerance, saved=saved)
+        _write(problem, Path(folder), tolerance, saved=saved, datum=datum)
         run_mf6(folder, mf6, timeout)
+        pores = problem.porosity.min() * problem.dx * problem.dy * problem.thickness
+        for model, what in (("flow", "water"), ("transport", "solute")):
+            check_balance(*totals(Path(folder, f"{model}.lst"), what), what, 1e-6 * pores)
         layout = [("header", f"V{_HEADER_BYTES}"), ("values", "f8", problem.active.size)]
         for name, wanted in (("flow.hds", probes.is_head), ("transport.ucn", ~probes.is_head)):
             values = np.fromfile(Path(folder, name), layout)["values"]
             probed[wanted] = values[record[wanted], probes.cells[wanted]]
     probed[(probes.steps == 0) & ~probes.is_head] = problem.background
-    return probed
+    return probed + datum * probes.is_head
 
 
-def first_step(p: Problem) -> int:
+def _first_step(p: Problem) -> int:
     """0 if the heads before the start differ from those of step 1, and so need a step; else 1."""
     return int(all((each.series[0] == each.series[1]).all() for each in (p.heads, p.wells)))
 
 
-def write_twin(
+def export_twin(problem: Problem, site: Site, folder: Any, mf6: Any, tolerance: float) -> Any:
+    """The problem as a FloPy simulation that belongs in `folder`, and is not yet written."""
+    import flopy
+
+    def named(unit: str, names: tuple[str, ...]) -> str:
+        return next((n for n in names if np.isclose(factor(unit, n), 1)), "unknown")
+
+    (x, y), start = site.grid.origin.tolist(), site.clock.start
+    dis_options = [f"XORIGIN {x}", f"YORIGIN {y}", f"ANGROT {site.grid.rotation}"]
+    dis_options.append(f"LENGTH_UNITS {named(site.length_unit, _LENGTH_UNITS)}")
+    tdis_options = [f"TIME_UNITS {named(site.time_unit, _TIME_UNITS)}"]
+    tdis_options += [] if start is None else [f"START_DATE_TIME {start.isoformat()}"]
+    with tempfile.TemporaryDirectory(prefix="gwsource-") as draft:
+        _write(problem, Path(draft), tolerance, dis_options=dis_options, tdis_options=tdis_options)
+        simulation = flopy.mf6.MFSimulation.load(
+            sim_ws=draft, exe_name=mf6 or "mf6", verbosity_level=0
+        )
+        simulation.set_sim_path(folder)
+    # FloPy would otherwise round to nine digits.
+    simulation.simulation_data.float_precision = 16
+    simulation.simulation_data.float_characters = 24
+    simulation.simulation_data.set_sci_note_upper_thres(0)
+    return simulation
+
+
+def _write(
     p: Problem,
     folder: Path,
     tolerance: float,
     *,
     saved: np.ndarray | None = None,
+    datum: float = 0.0,
     dis_options: Iterable[str] = (),
     tdis_options: Iterable[str] = (),
 ) -> None:
     """Write the simulation, to be solved to `tolerance` in units of concentration.
 
-    Heads and concentrations are saved at the steps `saved`; by default at all, with budgets.
+    Heads, counted from `datum`, and concentrations are saved at the steps `saved`; by default at
+    all steps, with budgets.
     """
     exchange = _exchange_rates(p)
     stresses = (p.heads, p.wells, p.loads, p.held)
     state = np.hstack([exchange, *(table for s in stresses for table in (s.series, s.extra))])
     changes = np.flatnonzero((state[2:] != state[1:-1]).any(axis=1)) + 2
-    elastic = bool(p.specific_storage[p.active].any())
     # Each stress period is a run of steps that share their stresses. The first one is steady.
-    starts = np.r_[np.arange(first_step(p), 2), changes]
+    starts = np.r_[np.arange(_first_step(p), 2), changes]
     periods = [range(a, b) for a, b in zip(starts, [*starts[1:], p.steps + 1], strict=True)]
     dis = _grid(p, dis_options)
     models = {
-        "flow": {"dis": dis} | _flow_packages(p, starts, exchange, elastic),
+        "flow": {"dis": dis} | _flow_packages(p, starts, exchange, datum),
         "transport": {"dis": dis} | _transport_packages(p, starts, exchange),
     }
     files = {}
@@ -98,7 +133,9 @@ def write_twin(
         + _block("EXCHANGES", ["GWF6-GWT6 site.gwfgwt flow transport"])
         + _block("SOLUTIONGROUP 1", ["IMS6 flow.ims flow", "IMS6 transport.ims transport"])
     )
-    for name, text in (files | _solvers(p, tolerance)).items():
+    files["flow.ims"] = _solver(_head_tolerance(p, datum), "CG")
+    files["transport.ims"] = _solver(tolerance, "BICGSTAB")
+    for name, text in files.items():
         (folder / name).write_text(text, encoding="ascii")
 
 
@@ -121,11 +158,11 @@ def _grid(p: Problem, options: Iterable[str]) -> str:
 
 
 def _flow_packages(
-    p: Problem, starts: np.ndarray, exchange: np.ndarray, elastic: bool
+    p: Problem, starts: np.ndarray, exchange: np.ndarray, datum: float
 ) -> dict[str, str]:
     heads, wells = [], []
     for k in starts:
-        heads.append(_rows(p, p.heads.cells, _strength(p.heads, k), p.background))
+        heads.append(_rows(p, p.heads.cells, _strength(p.heads, k) - datum, p.background))
         # A cell that is held in part has its water swapped by a pair of wells.
         swapped = (exchange[k] > 0) & (exchange[k] < np.inf)
         cells, rates = p.held.cells[swapped], exchange[k, swapped]
@@ -136,7 +173,7 @@ def _flow_packages(
         )
     carried = ["AUXILIARY concentration"]
     packages = {
-        "ic": _arrays("GRIDDATA", {"strt": _strength(p.heads, 0).mean()}),
+        "ic": _arrays("GRIDDATA", {"strt": _strength(p.heads, 0).mean() - datum}),
         "npf": _block("OPTIONS", ["SAVE_SPECIFIC_DISCHARGE"])
         + _arrays("GRIDDATA", {"icelltype": 0, "k": p.K}),
         "chd": _list_package(heads, carried),
@@ -147,7 +184,7 @@ def _flow_packages(
         packages["rch"] = _block("OPTIONS", ["READASARRAYS", *carried]) + _arrays(
             "PERIOD 1", {"recharge": p.recharge, "concentration": p.background}
         )
-    if elastic:
+    if p.specific_storage[p.active].any():
         packages["sto"] = _arrays(
             "GRIDDATA", {"iconvert": 0, "ss": p.specific_storage, "sy": 0.0}
         ) + _periods([["STEADY-STATE"], ["TRANSIENT"]][: len(starts)])
@@ -191,26 +228,22 @@ def _transport_packages(p: Problem, starts: np.ndarray, exchange: np.ndarray) ->
     }
 
 
-def _solvers(p: Problem, tolerance: float) -> dict[str, str]:
-    """MODFLOW's tolerances are absolute, so they are set from the size of this problem."""
-    K, levels = p.K[p.active], p.heads.weights * p.heads.series[0, p.heads.owners]
+def _head_tolerance(p: Problem, datum: float) -> float:
+    """MODFLOW's tolerances are absolute, so this one follows the size of the heads."""
+    K, levels = p.K[p.active], _strength(p.heads, 0) - datum
     supply = np.abs(p.wells.series).max(initial=0) + p.recharge[p.active].sum() * p.dx * p.dy
-    spread = (
-        np.ptp(levels) + np.ptp(p.heads.series, axis=0).max() + supply / (K.max() * p.thickness)
-    )
-    head_tolerance = max(1e-10 * spread, 1e-13 * np.abs(levels).max(), 1e-30)
+    swing = np.ptp(p.heads.series, axis=0).max()
+    spread = np.ptp(levels) + swing + supply / (K.max() * p.thickness)
+    # Rounding errors in the heads grow with the contrast in K, and no solver gets below them.
+    rounding = 1e-13 * np.abs(levels).max()
+    contrast = min(1e-14 * K.max() / K.min(), 1e-7)
+    return max(1e-10 * spread, contrast * spread, rounding, 1e-30)
 
-    def solver(change: float, method: str, damping: list[str]) -> str:
-        outer = [f"OUTER_DVCLOSE {change:.3e}", "OUTER_MAXIMUM 1000", *damping]
-        inner = ["INNER_MAXIMUM 1000", f"INNER_DVCLOSE {change / 10:.3e}", "INNER_RCLOSE 1e30"]
-        return _block("NONLINEAR", outer) + _block(
-            "LINEAR", [*inner, f"LINEAR_ACCELERATION {method}"]
-        )
 
-    return {
-        "flow.ims": solver(head_tolerance, "CG", []),
-        "transport.ims": solver(tolerance, "BICGSTAB", []),
-    }
+def _solver(change: float, method: str) -> str:
+    outer = [f"OUTER_DVCLOSE {change:.3e}", "OUTER_MAXIMUM 1000"]
+    inner = [f"INNER_DVCLOSE {change / 10:.3e}", "INNER_MAXIMUM 1000", "INNER_RCLOSE 1e30"]
+    return _block("NONLINEAR", outer) + _block("LINEAR", [*inner, f"LINEAR_ACCELERATION {method}"])
 
 
 def _strength(stress: Stress, step: int) -> np.ndarray:

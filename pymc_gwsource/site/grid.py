@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-MAX_CELLS = 4_000_000
+MAX_CELLS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,11 @@
 """Steps flow and transport through time, and keeps the accounts."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..base import SimulationError
+from ..base import SimulationError, digest
 from ..discrete import Probes, Problem
 from .cholesky import dissection_order
 from .flow import advance_flow, flow_factor, new_flow
@@ -26,6 +27,8 @@ NO_PROBES = Probes(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, boo
 _BALANCE_TOLERANCE = 1e-5
 # Heads are left alone once a step moves them by this share of what the last change in stress did.
 _SETTLED = 1e-8
+# numba's cache notices edits to this file only, so the other kernels' text joins the signature.
+_SOURCE = digest(*(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 class Solution(NamedTuple):
@@ -113,7 +116,7 @@ def _count_held(t: Any, p: Any, step: int, c: np.ndarray, residual: np.ndarray, 
 
 @entry_point
 def _march(
-    p: Any, order: np.ndarray, probes: Any, tolerance: float, out: Any
+    p: Any, order: np.ndarray, probes: Any, tolerance: float, out: Any, source: str = _SOURCE
 ) -> tuple[int, float, float]:
     """Returns the step that failed or 0, the water balance's error, and the Courant number."""
     flow = new_flow(p, order)
