@@ -1,6 +1,7 @@
 """What ISIC and CHSIP share: their place in PyMC, and the course of tuning."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
@@ -15,7 +16,7 @@ from .density import Density, Point, Prior
 from .frame import Frame, stack
 from .kernel import Kernel, Outcome, Walker, best_acceptance, best_radius
 from .loops import curvature, search, sweep, walk
-from .modes import learn
+from .modes import claim, learn
 
 Stats = dict[str, float]
 
@@ -187,23 +188,30 @@ class SearchStep(CourseStep):
         tune, moves = self._n_tune, self.moves
         if self._moves_are_free and tune:
             moves = max(moves, moves * FULL_TUNING // max(tune, 50))
+        self._learning = False
         self._place(start, self.walkers if tune else 1)
         yield from self._search(int(SEARCH * tune), moves)
         yield from self._settle(int(SETTLE * tune), moves)
+        self._learning = True
         for share, negligible in WINDOWS:
             yield from self._explore(int(share * tune), moves)
-            self._walkers = learn(self._walkers, self._scales, negligible)
+            self._walkers = learn(self._walkers, self._scales, negligible, self._user_start)
         yield from self._explore(int(POLISH * tune), moves)
         kernel = Kernel(self._walkers, self._propose, self.moves, self.rng)
-        self._walkers = self._walkers[:1]
+        self._walkers, self._learning = self._walkers[:1], False
         while True:
             yield self._stats(kernel, self._move(kernel, self._walkers[0]))
+
+    def _moved_to(self, x: np.ndarray) -> None:
+        if self._learning:
+            self._walkers = claim(self._walkers, x)
+        super()._moved_to(x)
 
     def _search(self, n_steps: int, moves: int) -> Iterator[Stats]:
         """The method's own search. A chain that the user has placed stays out of it."""
         size = self.density.size
         # A hot walker on an unbounded variable could stray without limit.
-        floors = {id(walker): walker.level - size - 10 for walker in self._walkers}
+        floors = {walker: walker.level - size - 10 for walker in self._walkers}
         for step in range(n_steps):
             progress = (step * moves + np.arange(1, moves + 1)) / (n_steps * moves)
             for walker in self._walkers[::-1]:
@@ -211,7 +219,7 @@ class SearchStep(CourseStep):
                     stats = self._sweep(walker, moves, 1.0)
                     continue
                 steps, allowances, stats = self._search_moves(progress)
-                floor = floors.get(id(walker), -np.inf)
+                floor = floors[walker]
                 walker.x, walker.level, accepted = self.density.run(
                     search, walker.x, walker.level, steps, allowances, floor
                 )
@@ -248,22 +256,22 @@ class SearchStep(CourseStep):
     def _explore(self, n_steps: int, moves: int) -> Iterator[Stats]:
         """Each walker samples in its own frame, and tunes its radius and its share of jumps."""
         target = best_acceptance(self.density.size)
-        kernels = [Kernel([walker], self._propose, moves, self.rng) for walker in self._walkers]
-        tried, jumped = np.zeros((2, len(kernels)))
+        kernels: dict[Walker, Kernel] = {}
+        tried, jumped = Counter[Walker](), Counter[Walker]()
         for step in range(n_steps):
-            gain = 1 / (10 + moves + 0.3 * step * moves)
-            stats = []
-            for k, (walker, kernel) in enumerate(zip(self._walkers, kernels, strict=True)):
-                outcome = self._move(kernel, walker)
+            gain = 3 / (10 + moves + 0.3 * step * moves)
+            for walker in self._walkers[::-1]:
+                if walker not in kernels:
+                    kernels[walker] = Kernel([walker], self._propose, moves, self.rng)
+                outcome = self._move(kernels[walker], walker)
                 walker.remember(outcome.path, outcome.levels)
-                walker.radius *= np.exp(3 * gain * (outcome.stepped - target * outcome.steps))
-                kernel.radii[0] = walker.radius
-                tried[k] += outcome.jumps
-                jumped[k] += outcome.jumped
-                stats.append(self._stats(kernel, outcome))
-            yield stats[0]
-        # Jumps are worth their full share once one in twenty is accepted.
-        for walker, rate in zip(self._walkers, jumped / tried.clip(min=1), strict=True):
+                walker.radius *= np.exp(gain * (outcome.stepped - target * outcome.steps))
+                kernels[walker].radii[0] = walker.radius
+                tried[walker] += outcome.jumps
+                jumped[walker] += outcome.jumped
+            yield self._stats(kernels[walker], outcome)
+        for walker in kernels:  # jumps earn their full share once one in twenty is accepted
+            rate = jumped[walker] / max(tried[walker], 1)
             walker.jump_share = self.jumps * min(max(rate / 0.05, 0.2), 1)
 
     def _move(self, kernel: Kernel, walker: Walker) -> Outcome:

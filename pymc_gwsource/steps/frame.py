@@ -94,7 +94,7 @@ def fit(path: np.ndarray, guess: np.ndarray, scales: np.ndarray) -> Frame:
         return Frame.linear(centre, guess)
     # As if each coordinate were autoregressive; a cheap estimate that errs on the high side.
     travel = np.mean(np.diff(u, axis=0) ** 2, axis=0) / (np.diag(covariance) + 1e-300)
-    effective = len(u) * np.median(travel / (4 - travel.clip(max=2)))
+    effective = max(len(u) * np.median(travel / (4 - travel.clip(max=2))), 1)
 
     # Shrink toward the guess by the share of the departure from it that noise would explain.
     departure = np.sum((covariance / spread - np.eye(size)) ** 2) + 1e-300

@@ -9,7 +9,7 @@ from .density import Density
 from .frame import Frame, stack
 from .loops import TAIL, walk
 
-#: ``(rng, n, archive)`` to n steps, symmetric about zero, of about unit variance in each coordinate.
+#: ``(rng, n, archive)`` to n steps, symmetric about zero, with a mean square of about 1.
 Proposal = Callable[[np.random.Generator, int, np.ndarray], np.ndarray]
 
 #: Random numbers are drawn for about this many moves at a time.
@@ -26,7 +26,7 @@ def best_radius(size: int) -> float:
     return 2.38 / np.sqrt(size)
 
 
-@dataclass
+@dataclass(eq=False)
 class Walker:
     """One explorer, and what it has learned of its mode."""
 

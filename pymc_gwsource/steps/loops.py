@@ -126,7 +126,9 @@ def _log_jump_density(frames: Any, z: np.ndarray) -> float:
         square = 0.0
         for value in z[k]:
             square += value * value
-        total = np.logaddexp(total, frames[5][k] - (TAIL + z.shape[1]) / 2 * np.log1p(square / TAIL))
+        total = np.logaddexp(
+            total, frames[5][k] - (TAIL + z.shape[1]) / 2 * np.log1p(square / TAIL)
+        )
     return total
 
 

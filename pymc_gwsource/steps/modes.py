@@ -1,14 +1,30 @@
 """Turning what walkers have seen into a short list of modes."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from .frame import fit
+from .frame import Frame, fit
 from .kernel import Walker, best_radius
 
 ARCHIVE = 1000
+MOST_WALKERS = 12
 
 
-def learn(walkers: list[Walker], scales: np.ndarray, negligible: float) -> list[Walker]:
+def claim(walkers: list[Walker], x: np.ndarray) -> list[Walker]:
+    """`walkers`, led by the one whose mode holds `x`; a new one if no mode does.
+
+    Another step method may carry the chain between modes, and one frame must not span them.
+    """
+    distances = [np.sum(walker.frame.whiten(x[None]) ** 2) for walker in walkers]
+    owner = walkers[np.argmin(distances)]
+    if min(distances) > 10 * len(x) + 50 and len(walkers) < MOST_WALKERS:
+        frame = Frame.linear(x, owner.frame.axes * owner.frame.widths)
+        owner = replace(owner, frame=frame, path=[], levels=[])
+    return [owner, *(walker for walker in walkers if walker is not owner)]
+
+
+def learn(walkers: list[Walker], scales: np.ndarray, negligible: float, keep_first: bool) -> list[Walker]:
     """Refit each walker's frame to its path; returns one walker for each mode that matters.
 
     Their order is kept, so that the first is not biased toward the best mode.
@@ -17,9 +33,11 @@ def learn(walkers: list[Walker], scales: np.ndarray, negligible: float) -> list[
         walkers: Their paths are used up.
         scales: The prior's spread in each coordinate.
         negligible: A mode whose mass is this many log units below the largest is dropped.
+        keep_first: Never drop the first walker.
     """
-    if sum(map(len, walkers[0].path)) < 10:
+    if not (informed := [walker for walker in walkers if sum(map(len, walker.path)) >= 10]):
         return walkers
+    walkers = informed
     for walker in walkers:
         _refit(walker, scales)
     best = max(walker.log_mass for walker in walkers)
@@ -28,7 +46,7 @@ def learn(walkers: list[Walker], scales: np.ndarray, negligible: float) -> list[
         twins = next((group for group in groups if _same_mode(group[0], walker)), None)
         if twins:
             twins.append(walker)
-        elif walker.log_mass > best - negligible:
+        elif walker.log_mass > best - negligible or (keep_first and not groups):
             groups.append([walker])
     for first, *rest in groups:
         for other in rest:
