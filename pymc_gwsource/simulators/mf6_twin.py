@@ -284,4 +284,5 @@ def _arrays(block: str, arrays: dict[str, Any]) -> str:
 
 
 def _block(name: str, lines: Iterable[str]) -> str:
-    return "\n  ".join([f"BEGIN {name}", *lines]) + f"\nEND {name}\n"
+    # Without the empty line, FloPy's loader silently skips every other stress period.
+    return "\n  ".join([f"BEGIN {name}", *lines]) + f"\nEND {name}\n\n"

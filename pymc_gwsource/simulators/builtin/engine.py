@@ -57,7 +57,7 @@ def solve(problem: Problem, probes: Probes = NO_PROBES, tolerance: float = TOLER
         K = problem.K[problem.active]
         raise SimulationError(
             f"The water balance is off by {water_error:.1e} of the flow, because K spans "
-            f"{K.min():.3g} to {K.max():.3g}. Narrow that range, or make the tightest cells inactive."
+            f"{K.min():.3g} to {K.max():.3g}. Narrow it, or make the tightest cells inactive."
         )
     unexplained, total = abs(solution.budget.sum()), np.abs(solution.budget).sum() / 2
     if failed_step or not unexplained <= _BALANCE_TOLERANCE * total + 1e-20:
