@@ -14,11 +14,12 @@ from .well_filter import WellFilter
 #: and without it a few trace values would outweigh the plume.
 RESOLUTION = 1e-3
 _LEAST_RELATIVE_ERROR = 0.01  # of a concentration with no stated error
+_MOST_RELATIVE_ERROR = 0.1  # any more of a stated error counts as its floor
 _ADDITIVE = 1e-9  # a relative error so small that the asinh below is linear
 
 
 def Measurements(
-    name: str, predicted: Any, table: Any, *, model_error: float = 0.1, dims: str | None = None
+    name: str, predicted: Any, table: Any, *, model_error: float = 0.2, dims: str | None = None
 ) -> Any:
     """Observe `table`, in one line of a PyMC model.
 
@@ -77,7 +78,7 @@ def Measurements(
         return pt.where(censored, pt.maximum(value, limit), value)
 
     predicted = pt.specify_shape(predicted, len(rows))
-    parameters = _error_parameters(name, predicted, rows, order, model_error)
+    parameters = _error_parameters(name, rows, order, model_error)
     variable = pm.CustomDist(
         name, predicted, *parameters, dist=draw, logp=logp, logcdf=logcdf, observed=limit, dims=dims
     )
@@ -91,7 +92,7 @@ def _student_logcdf(t: Any) -> Any:
 
 
 def _error_parameters(
-    name: str, predicted: Any, rows: pd.DataFrame, order: np.ndarray, model_error: float
+    name: str, rows: pd.DataFrame, order: np.ndarray, model_error: float
 ) -> tuple[Any, Any, Any, Any]:
     """Each row's total floor and relative error, the model's share of it, and its memory."""
     priors = _priors(rows, model_error)
@@ -111,22 +112,30 @@ def _error_parameters(
                 result = estimate if here.all() else pt.where(here, estimate, result)
         return result
 
-    stated = rows["sigma"].fillna(0).to_numpy()
-    least_floor = np.hypot(stated, RESOLUTION * rows["level"].to_numpy())
-    least_relative = np.where(
-        (rows["quantity"] == "head") | (stated > 0), _ADDITIVE, _LEAST_RELATIVE_ERROR
-    )
+    least_floor, least_relative = _stated_parts(rows)
     floor = pt.sqrt(least_floor**2 + size("scatter floor") ** 2 + size("model floor") ** 2)
     relative = pt.sqrt(
         least_relative**2 + size("scatter relative") ** 2 + size("model relative") ** 2
     )
     if not model_error:
         return floor, relative, np.zeros(len(rows)), np.zeros(len(rows))
-    shared = size("model floor") ** 2 + (size("model relative") * predicted) ** 2
-    share = pt.sqrt(shared / (floor**2 + (relative * predicted) ** 2))
+    # At the measured level: at the predicted one, a well's scatter would count as evidence on
+    # the prediction, again with every sample.
+    measured = rows["value"].to_numpy()
+    shared = size("model floor") ** 2 + (size("model relative") * measured) ** 2
+    share = pt.sqrt(shared / (floor**2 + (relative * measured) ** 2))
     gap = rows.iloc[order].groupby(["quantity", "well"])["time"].diff().sort_index()
     memory = gap.notna().to_numpy() * pt.exp(-gap.fillna(0).to_numpy() / size("model duration", 1))
     return floor, relative, share, memory
+
+
+def _stated_parts(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's `sigma` as a floor and a relative part, which is the same for all rows."""
+    heads, sigma, value = rows["quantity"] == "head", rows["sigma"], rows["value"].abs()
+    smallest = (sigma / value)[~heads].clip(upper=_MOST_RELATIVE_ERROR).min()
+    relative = np.where(heads, _ADDITIVE, np.nan_to_num(smallest, nan=_LEAST_RELATIVE_ERROR))
+    rest = (sigma**2 - (relative * value) ** 2).fillna(0).clip(lower=0)
+    return np.sqrt(rest + (RESOLUTION * rows["level"]) ** 2).to_numpy(), relative
 
 
 def _priors(rows: pd.DataFrame, model_error: float) -> dict[tuple[str, str], tuple[float, float]]:
@@ -143,7 +152,7 @@ def _priors(rows: pd.DataFrame, model_error: float) -> dict[tuple[str, str], tup
                 "model floor": (0.003 * level, 1.5),
                 "model relative": (model_error, 1.0),
             }
-        terms["model duration"] = (np.ptp(part["time"]) or 1.0, 1.5)
+        terms["model duration"] = (np.ptp(part["time"]) or 1.0, 3.0)
         for term, prior in terms.items():
             if model_error or not term.startswith("model"):
                 priors[str(quantity), term] = prior

@@ -8,18 +8,16 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
-from pytensor.compile.mode import Mode
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from scipy import special, stats
 
-from ..ops import SimulatorOp
-from ..surrogates.op import SurrogateOp
+from ..ops import INTERPRETED
+from .graph import forward_call
 from .likelihood import RESOLUTION, stated_error
 
 _DRAWS = 32
-_INTERPRETED = Mode("py", None)  # compiling would cost far more than these few evaluations
 _FALSE_ALARMS = 0.005 / 4  # for size and correlation, each in any one well and in all together
 _OUTLIER_SCORE = 3.0  # under a heavy-tailed likelihood, no row counts for more
 _HEAVY_TAILED = ("t", "cauchy")
@@ -71,9 +69,9 @@ def misfit(
         )
     )
     wells = wells.join(_score_tests(wells)).assign(error_ratio=np.nan, reason="")
-    _judge_scores(wells)
     if "miss" in rows:
         _judge_estimated_errors(wells, rows.dropna(subset="miss"))
+    _judge_scores(wells)
     wells["passed"] = wells["reason"] == ""
     wells.loc[wells["passed"], "reason"] = "The likelihood explains the residuals."
     return wells[
@@ -100,41 +98,47 @@ def _score_tests(sums: pd.DataFrame) -> pd.DataFrame:
 def _judge_scores(wells: pd.DataFrame) -> None:
     together = _score_tests(wells.sum(numeric_only=True).to_frame().T).iloc[0]
     sentences = {
-        "size": "The residuals are {:.1f} times as large as the likelihood allows.",
-        "correlation": "The residuals keep their sign from sample to sample (correlation {:.2f}), "
-        "which the likelihood does not allow for.",
+        "size": "the residuals are {:.1f} times as large as the likelihood allows.",
+        "correlation": "the residuals are more correlated in time ({:.2f}) than the likelihood "
+        "allows.",
     }
     for test, sentence in sentences.items():
         chance = wells[f"{test}_chance"]
         failed = chance < _FALSE_ALARMS / len(wells)
         if together[f"{test}_chance"] < _FALSE_ALARMS:
             failed |= chance <= max(0.05, chance.min())
-        _fail(wells, wells[test][failed].map(sentence.format))
+        _fail(wells, wells[test][failed], sentence)
 
 
 def _judge_estimated_errors(wells: pd.DataFrame, rows: pd.DataFrame) -> None:
-    # A lower quantile, so that a few outliers do not condemn their well.
+    # Not the largest, so that a few outliers do not condemn their well.
     typical = rows.groupby(_BY_WELL)[["miss", "oddness"]].quantile(2 / 3, interpolation="lower")
     wells["error_ratio"] = ratio = typical["miss"]
-    failed = (ratio > _WELL_RATIO) | ((ratio > _ERROR_RATIO) & (typical["oddness"] > _ODD_WELL))
-    sentence = "The model misses a third of the samples by {:.0f} measurement errors or more."
-    _fail(wells, ratio[failed].map(sentence.format))
     for quantity, part in rows.groupby("quantity"):
         overall = np.linalg.norm(part["estimated"]) / np.linalg.norm(part["measurement"])
         if overall > _ERROR_RATIO:
             here = ratio.xs(quantity, level="quantity", drop_level=False)
-            worst = here[here >= min(_ERROR_RATIO, here.max())]
-            sentence = (
-                f"Over all wells the estimated error is at least {overall:.1f} times the "
-                f"measurement error, and more than {_ERROR_RATIO:.0f} times points to a wrong "
-                "site model, a missing source or too coarse a grid."
+            worst = here[here >= min(_ERROR_RATIO, here.max())].sort_values(ascending=False)
+            wells.loc[worst.index, "reason"] = (
+                f"The estimated error of {quantity} is at least {overall:.1f} times the "
+                f"measurement error, most of all at {', '.join(w for w, _ in worst.index[:5])}. "
+                f"More than {_ERROR_RATIO:.0f} times points to a wrong site model, a missing "
+                "source or too coarse a grid."
             )
-            _fail(wells, pd.Series(sentence, worst.index))
+    failed = (ratio > _WELL_RATIO) | ((ratio > _ERROR_RATIO) & (typical["oddness"] > _ODD_WELL))
+    _fail(
+        wells,
+        ratio[failed],
+        "the model misses a third of the samples by {:.0f} measurement errors.",
+    )
 
 
-def _fail(wells: pd.DataFrame, sentences: pd.Series) -> None:
-    for well, sentence in sentences.items():
-        wells.loc[well, "reason"] = f"{wells.loc[well, 'reason']} {sentence}".strip()
+def _fail(wells: pd.DataFrame, figures: pd.Series, sentence: str) -> None:
+    """Give the wells of `figures` a reason, unless they have one."""
+    for (well, quantity), figure in figures.items():
+        if not wells.loc[(well, quantity), "reason"]:
+            place = f"{well} (heads)" if quantity == "head" else well
+            wells.loc[(well, quantity), "reason"] = f"At {place}, {sentence.format(figure)}"
 
 
 def _residuals(
@@ -142,18 +146,16 @@ def _residuals(
 ) -> pd.DataFrame | None:
     """Well, time, quantity and normal score of each value of one observed variable."""
     measurements = getattr(variable.owner.op, "measurements", None)
-    value = model.rvs_to_values[variable].eval(mode=_INTERPRETED)
+    value = model.rvs_to_values[variable].eval(mode=INTERPRETED)
     known, draws = _upstream_draws(variable, idata, model, predictions)
     if not known or value.dtype.kind != "f":
         return None
     inputs = [each.type() for each in known]
     law = clone_replace(variable, dict(zip(known, inputs, strict=True)))
-    if any(each.owner and isinstance(each.owner.op, SimulatorOp) for each in ancestors([law])):
-        return None
 
     def evaluate(*outputs: Any) -> list[np.ndarray]:
         outputs = tuple(pt.broadcast_to(each, value.shape).ravel() for each in outputs)
-        function = pytensor.function(inputs, outputs, _INTERPRETED, on_unused_input="ignore")
+        function = pytensor.function(inputs, outputs, INTERPRETED, on_unused_input="ignore")
         with np.errstate(all="ignore"):
             results = [function(*draw) for draw in zip(*draws, strict=True)]
         return [np.array(each) for each in zip(*results, strict=True)]
@@ -172,7 +174,7 @@ def _residuals(
             _against_measurement_error(measurements, *evaluate(*parameters)),
             measurements["censored"],
         )
-    elif (rows := _points_of(variable, value.size, points)) is None:
+    elif (rows := _points_of(variable, value.size, points, forward_call(model))) is None:
         return None
     score = np.clip(special.ndtri_exp(np.minimum(logcdf, 0)), -8, 8)
     # A censored value scores the mean of the tail that it lies in.
@@ -187,10 +189,6 @@ def _residuals(
     return rows.assign(score=score)
 
 
-def _is_forward(variable: Any) -> bool:
-    return bool(variable.owner) and isinstance(variable.owner.op, SimulatorOp | SurrogateOp)
-
-
 def _upstream_draws(
     variable: Any, idata: Any, model: pm.Model, predictions: np.ndarray
 ) -> tuple[list[Any], list[np.ndarray]]:
@@ -198,8 +196,8 @@ def _upstream_draws(
     count = predictions.shape[0] * predictions.shape[1]
     kept = np.unique(np.linspace(0, count - 1, _DRAWS).astype(int))
     chain, draw = np.divmod(kept, predictions.shape[1])
-    forward = [each for each in ancestors(model.observed_RVs) if _is_forward(each)]
-    values = {forward[0]: predictions[chain, draw]} if len(forward) == 1 else {}
+    call = forward_call(model)
+    values = {} if call is None else {call.outputs[0]: predictions[chain, draw]}
     for each in model.free_RVs:
         if each.name in idata.posterior:
             values[each] = idata.posterior[each.name].to_numpy()[chain, draw]
@@ -210,7 +208,9 @@ def _upstream_draws(
     return known, [values[each] for each in known]
 
 
-def _points_of(variable: Any, size: int, points: pd.DataFrame | None) -> pd.DataFrame | None:
+def _points_of(
+    variable: Any, size: int, points: pd.DataFrame | None, call: Any
+) -> pd.DataFrame | None:
     """The points that a plain likelihood observes: all of them, or those that it indexes."""
     if points is None:
         points = pd.DataFrame({"well": [variable.name] * size, "quantity": "concentration"})
@@ -218,9 +218,9 @@ def _points_of(variable: Any, size: int, points: pd.DataFrame | None) -> pd.Data
     points = points[_BY_WELL].assign(time=time).reset_index(drop=True)
     for each in ancestors([variable]):
         indexes = each.owner and isinstance(each.owner.op, Subtensor | AdvancedSubtensor)
-        if indexes and _is_forward(each.owner.inputs[0]):
+        if indexes and call and each.owner.inputs[0].owner is call:
             numbers = pt.as_tensor(np.arange(len(points), dtype=float))
-            chosen = each.owner.op(numbers, *each.owner.inputs[1:]).eval(mode=_INTERPRETED)
+            chosen = each.owner.op(numbers, *each.owner.inputs[1:]).eval(mode=INTERPRETED)
             if chosen.size == size:
                 return points.iloc[chosen.ravel().astype(int)]
     return points if len(points) == size else None

@@ -20,9 +20,9 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
-_OUTLIER = 4.0  # a surprise of this many standard deviations is trusted by half
+_OUTLIER = 6.0  # a surprise of this many standard deviations is trusted by half
 _DOUBT = 4.0  # an outlier widens the filter, so that a lasting shift is followed in the end
-_KERNEL_VERSION = 1  # PyTensor's cache does not see the source: raise this with every edit
+_KERNEL_VERSION = 2  # PyTensor's cache does not see the source: raise this with every edit
 
 
 @numba.njit(cache=True)
