@@ -1,5 +1,7 @@
 """The parts of the step methods, each against an independent answer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -12,7 +14,7 @@ from pymc_gwsource.steps.density import Density
 from pymc_gwsource.steps.frame import Frame, fit, n_terms, stack
 from pymc_gwsource.steps.isic import ISIC, tsallis_allowance
 from pymc_gwsource.steps.kernel import Kernel, Walker
-from pymc_gwsource.steps.loops import _transform
+from pymc_gwsource.steps.loops import LOG, LOG_ODDS, PLAIN, _transform
 
 
 def arbitrary_frame(rng, size, bending):
@@ -44,6 +46,9 @@ def test_a_badly_tuned_kernel_keeps_exact_draws_exact(propose):
         Walker(np.zeros(2), 0, arbitrary_frame(rng, 2, 1), 1.5, rng.gamma(2, size=(5, 2)), 0.5, k)
         for k in range(2)
     ]
+    modes[0].natural = replace(arbitrary_frame(rng, 2, 1), kinds=np.array([LOG, PLAIN]))
+    modes[1].natural = Frame.linear(np.full(2, 0.6), 0.2 * np.eye(2))
+    modes[1].natural = replace(modes[1].natural, kinds=np.array([LOG_ODDS, LOG_ODDS]))
     kernel, starts, ends = Kernel(modes, propose, 20, rng), rng.normal(size=(10_000, 2)), []
     for x in starts:
         modes[0].x, modes[0].level = x, density(x)

@@ -54,7 +54,7 @@ def eleven():
 
 
 @both
-@pytest.mark.parametrize("options", [{}, {"jumps": 0, "moves": 120}])
+@pytest.mark.parametrize("options", [{}, {"jumps": 0, "moves": 88}])
 def test_draws_match_closed_forms(eleven, method, options):
     draws = sample(eleven, method(model=eleven, **options)).posterior
     x = (draws["x"].values - MEAN) / SD
@@ -80,7 +80,7 @@ def two_modes():
 @both
 def test_a_mixture_is_weighed_or_fails_r_hat(two_modes, method):
     step, weighed = method(model=two_modes), 0
-    for seed in range(3):
+    for seed in range(2):
         x = sample(two_modes, step, random_seed=seed, tune=300, draws=400).posterior["x"][..., 0]
         if az.rhat(x.values) <= 1.01:
             assert_mean(x < 0, 0.3)

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .base import SearchStep, Stats, checked_count, declared_stats
+from .base import Stats, checked_count
+from .tuning import SearchStep, declared_stats
 
 #: The mutation rate falls from the first to the second during the search.
 FIRST_RATE, LAST_RATE = 0.5, 0.01

@@ -9,9 +9,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_fn
+from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
+
+from .loops import LOG, LOG_ODDS, PLAIN
 
 Point = dict[str, np.ndarray]
 LOGP = numba.float64(numba.float64[::1], numba.float64[::1])
@@ -25,6 +28,14 @@ def is_expensive(outputs: Iterable[Any]) -> bool:
         or is_expensive(getattr(op, "inner_outputs", ()))
         for op in ops
     )
+
+
+def _kind(model: pm.Model, rv: Any) -> int:
+    transform = model.rvs_to_transforms[rv]
+    if isinstance(transform, IntervalTransform):
+        bounds = transform.args_fn(*rv.owner.inputs)
+        return LOG if any(bound is None for bound in bounds) else LOG_ODDS
+    return {LogTransform: LOG, LogOddsTransform: LOG_ODDS}.get(type(transform), PLAIN)
 
 
 def _join(arrays: Iterable[Any]) -> np.ndarray:
@@ -59,6 +70,8 @@ class Density:
         self.others = [value for value in model.value_vars if value not in self.variables]
         self.shapes = [point[value.name].shape for value in self.variables]
         self.size = len(self.vector(point))
+        kinds = [_kind(model, model.values_to_rvs[value]) for value in self.variables]
+        self.kinds = np.repeat(kinds, [point[value.name].size for value in self.variables])
         self.graph = model.logp(jacobian=jacobian)
         self.expensive = is_expensive([self.graph])
         self.data = [

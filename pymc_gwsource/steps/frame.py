@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from .loops import REACH
+from .loops import PLAIN, REACH
 
 #: Only this many leading coordinates may bend later ones, which bounds the cost of a move.
 MOST_BENDING = 10
@@ -38,6 +38,8 @@ class Frame:
     axes: np.ndarray
     bends: np.ndarray
     widths: np.ndarray
+    #: For each coordinate, the transform that is undone first. `whiten` takes undone points.
+    kinds: np.ndarray | int = PLAIN
 
     @classmethod
     def linear(cls, centre: np.ndarray, axes: np.ndarray) -> Self:
@@ -74,6 +76,7 @@ def stack(frames: list[Frame], weights: np.ndarray) -> tuple[np.ndarray, ...]:
         [np.pad(frame.bends, ((0, 0), (0, most - frame.bends.shape[1]))) for frame in frames],
         [frame.widths for frame in frames],
         np.log(weights) - [frame.log_volume for frame in frames],
+        [np.full(len(frame.centre), frame.kinds) for frame in frames],
     )
     return tuple(np.ascontiguousarray(part) for part in parts)
 

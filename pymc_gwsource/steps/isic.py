@@ -12,7 +12,8 @@ from pymc.logprob.transforms import IntervalTransform, LogOddsTransform
 from pytensor.graph.traversal import ancestors
 from scipy.special import boxcox, expit, logit
 
-from .base import CourseStep, SearchStep, Stats, checked_count, declared_stats
+from .base import CourseStep, Stats, checked_count
+from .tuning import SearchStep, declared_stats
 
 #: The paper's Tsallis exponent, first temperature and attenuation factor.
 H, T1, C = 6.0, 10.0, 0.98

@@ -38,6 +38,8 @@ class Walker:
     archive: np.ndarray
     jump_share: float = 0.0
     log_mass: float = 0.0
+    #: A second frame, in the variables' own scales.
+    natural: Frame | None = None
     path: list[np.ndarray] = field(default_factory=list)
     levels: list[np.ndarray] = field(default_factory=list)
 
@@ -53,9 +55,10 @@ class Outcome:
 
     path: np.ndarray
     levels: np.ndarray
-    steps: int
+    evaluations: int
     stepped: int
     jumped: int
+    steps: int
 
     @property
     def jumps(self) -> int:
@@ -74,10 +77,15 @@ class Kernel:
         masses = np.array([mode.log_mass for mode in modes])
         # The floor lets a chain leave, and move within, a mode whose mass was underrated.
         weights = np.exp(masses - masses.max()).clip(min=0.05)
-        self.weights = weights / weights.sum()
-        self.frames = stack([mode.frame for mode in modes], self.weights)
-        self.radii = np.array([mode.radius for mode in modes])
-        self.archives = [mode.archive for mode in modes]
+        self.modes = len(modes)
+        views = [[mode.frame] + [mode.natural] * bool(mode.natural) for mode in modes]
+        counts = [len(frames) for frames in views]
+        self.weights = np.repeat(weights / weights.sum() / counts, counts)
+        self.frames = stack([frame for frames in views for frame in frames], self.weights)
+        self.radii = np.repeat([mode.radius for mode in modes], counts)
+        self.archives = [
+            mode.archive for mode, frames in zip(modes, views, strict=True) for _ in frames
+        ]
         self.jump_share = max(mode.jump_share for mode in modes)
         self._batches = self._draw(propose, moves, rng)
 
@@ -103,8 +111,10 @@ class Kernel:
     def move(self, density: Density, walker: Walker) -> Outcome:
         """Advance `walker` by one batch of moves."""
         batch = next(self._batches)
-        path, levels, stepped, jumped = density.run(
+        path, levels, evaluations, stepped, jumped = density.run(
             walk, walker.x, walker.level, self.frames, self.radii, *batch
         )
         walker.x, walker.level = path[-1].copy(), levels[-1]
-        return Outcome(path, levels, len(path) - np.count_nonzero(batch[1]), stepped, jumped)
+        return Outcome(
+            path, levels, evaluations, stepped, jumped, len(path) - np.count_nonzero(batch[1])
+        )

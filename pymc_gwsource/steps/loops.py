@@ -13,6 +13,8 @@ from numba import njit
 TAIL = 8.0
 #: Bends stop growing this many standard deviations out, where no sample informs them.
 REACH = 4.0
+#: How PyMC holds a coordinate: as it is, as a logarithm, or as log odds within its range.
+PLAIN, LOG, LOG_ODDS = 0, 1, 2
 
 
 @njit(cache=True)
@@ -86,6 +88,31 @@ def _shifted(x: np.ndarray, length: float, direction: np.ndarray) -> np.ndarray:
     return y
 
 
+@njit(cache=True)
+def undo(kinds: np.ndarray, x: np.ndarray, out: np.ndarray) -> float:
+    """Undo the transforms `kinds`, up to scale and offset; returns the log of the Jacobian."""
+    log_slope = 0.0
+    for i in range(len(x)):
+        out[i] = x[i] if kinds[i] == PLAIN else np.exp(x[i])
+        if kinds[i] != PLAIN:
+            log_slope += x[i]
+        if kinds[i] == LOG_ODDS:
+            log_slope -= 2 * np.log1p(out[i])
+            out[i] /= 1 + out[i]
+    return log_slope
+
+
+@njit(cache=True)
+def _redo(kinds: np.ndarray, x: np.ndarray) -> bool:
+    """The inverse of `undo`, in place; says whether the point lies within the bounds."""
+    for i in range(len(x)):
+        if kinds[i] != PLAIN:
+            if x[i] <= 0 or (kinds[i] == LOG_ODDS and x[i] >= 1):
+                return False
+            x[i] = np.log(x[i] if kinds[i] == LOG else x[i] / (1 - x[i]))
+    return True
+
+
 @njit(cache=True, fastmath={"reassoc", "contract"})
 def _transform(frames: Any, k: int, source: np.ndarray, out: np.ndarray, whiten: bool) -> None:
     """`Frame.whiten` of frame k for one point, or its inverse."""
@@ -119,17 +146,25 @@ def _transform(frames: Any, k: int, source: np.ndarray, out: np.ndarray, whiten:
 
 
 @njit(cache=True)
-def _log_jump_density(frames: Any, z: np.ndarray) -> float:
+def _log_jump_density(frames: Any, z: np.ndarray, log_slopes: np.ndarray) -> float:
     """Of the point whose coordinates in each frame are the rows of `z`, up to a constant."""
     total = -np.inf
     for k in range(len(z)):
         square = 0.0
         for value in z[k]:
             square += value * value
-        total = np.logaddexp(
-            total, frames[5][k] - (TAIL + z.shape[1]) / 2 * np.log1p(square / TAIL)
-        )
+        log_t = -(TAIL + z.shape[1]) / 2 * np.log1p(square / TAIL)
+        total = np.logaddexp(total, frames[5][k] + log_slopes[k] + log_t)
     return total
+
+
+@njit(cache=True)
+def _locate(frames: Any, x: np.ndarray, z: np.ndarray, log_slopes: np.ndarray) -> None:
+    """Fill in the coordinates of `x` in every frame, and the varying part of each Jacobian."""
+    undone = np.empty(len(x))
+    for k in range(len(z)):
+        log_slopes[k] = undo(frames[6][k], x, undone)
+        _transform(frames, k, undone, z[k], np.bool_(True))
 
 
 @njit(cache=True)
@@ -144,34 +179,35 @@ def walk(
     is_jump: np.ndarray,
     steps: np.ndarray,
     allowances: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, int, int]:
+) -> tuple[np.ndarray, np.ndarray, int, int, int]:
     """Metropolis-Hastings moves from `x`: move n adds a step in frame ``which[n]``, or jumps to it.
 
-    Frames have constant Jacobians, so a symmetric step needs no correction. Returns the states,
-    their log densities, and the numbers of steps and of jumps accepted.
+    Returns the states, their log densities, and the numbers of evaluations, of steps accepted and
+    of jumps accepted.
     """
-    size, stepped, jumped = len(x), 0, 0
+    size, evaluations, stepped, jumped = len(x), 0, 0, 0
     path, levels = np.empty((len(steps), size)), np.empty(len(steps))
     z, new_z = np.empty((len(radii), size)), np.empty((len(radii), size))
-    for k in range(len(radii)):
-        _transform(frames, k, x, z[k], np.bool_(True))
+    log_slopes, new_log_slopes = np.empty(len(radii)), np.empty(len(radii))
+    _locate(frames, x, z, log_slopes)
     for n in range(len(steps)):
         k, y = which[n], np.empty(size)
-        for i in range(size):
-            new_z[k, i] = steps[n, i] if is_jump[n] else z[k, i] + radii[k] * steps[n, i]
-        _transform(frames, k, new_z[k], y, np.bool_(False))
-        for other in range(len(radii)):
-            if other != k:
-                _transform(frames, other, y, new_z[other], np.bool_(True))
-        new = logp(y, given)
-        drop = level - new
-        if is_jump[n]:
-            drop += _log_jump_density(frames, new_z) - _log_jump_density(frames, z)
-        if new < np.inf and drop < allowances[n]:
-            x, level, z, new_z = y, new, new_z, z
-            jumped += is_jump[n]
-            stepped += not is_jump[n]
+        target = steps[n] if is_jump[n] else _shifted(z[k], radii[k], steps[n])
+        _transform(frames, k, target, y, np.bool_(False))
+        if _redo(frames[6][k], y):
+            new, evaluations = logp(y, given), evaluations + 1
+            _locate(frames, y, new_z, new_log_slopes)
+            if is_jump[n]:
+                favour = _log_jump_density(frames, new_z, new_log_slopes)
+                favour -= _log_jump_density(frames, z, log_slopes)
+            else:
+                favour = new_log_slopes[k] - log_slopes[k]
+            if new < np.inf and level - new + favour < allowances[n]:
+                x, level, z, new_z = y, new, new_z, z
+                log_slopes, new_log_slopes = new_log_slopes, log_slopes
+                jumped += is_jump[n]
+                stepped += not is_jump[n]
         levels[n] = level
         for i in range(size):
             path[n, i] = x[i]
-    return path, levels, stepped, jumped
+    return path, levels, evaluations, stepped, jumped
