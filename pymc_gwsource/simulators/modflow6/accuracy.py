@@ -10,13 +10,15 @@ from ..base import SimulationError
 from .deck import Block, Files, Package, number, render
 from .grid import Grid
 from .inflow import Inflow
-from .models import Models, largest, list_rows
+from .models import FEATURES, Models, feature_tables, is_label, largest, list_rows
 from .sources import potency_of_loading
 
 #: A model's own tolerance is kept while it is below this share of the highest concentration.
-TRUSTED = 1e-5
+TRUSTED = 5e-5
 #: The share that we ask for in place of a far looser one.
 STRICT = 1e-7
+#: Below this share, rounding keeps the solver from ever converging.
+_REACHABLE = 1e-12
 LARGEST_IMBALANCE = 0.01
 #: What COMPLEXITY sets: the outer and inner tolerances, and their numbers of iterations.
 _PRESETS = {"simple": (1e-3, 1e-3, 25, 50), "moderate": (1e-2, 1e-2, 50, 100),
@@ -50,7 +52,7 @@ class Solver:
         share = self.outer / largest_size
         # Continuous, so that predictions do not jump as a source shrinks.
         trust = min(1, max((TRUSTED / share) ** 2, STRICT / share))
-        return self.outer * trust * (size / largest_size)
+        return max(self.outer * trust * (size / largest_size), _REACHABLE * size)
 
     def files(self, tolerance: float, shrinkage: float = 1.0, gain: float = 1.0) -> Files:
         """The file with this outer `tolerance`, for sources `shrinkage` times the usual ones."""
@@ -58,6 +60,7 @@ class Solver:
         if (scale := tolerance / self.outer * gain) != 1:
             # An L2 norm suffices on its own; the other criteria only add to the inner tolerance,
             # and could be put out of reach by tightening them as much.
+            shrinkage = max(shrinkage, tolerance / self.outer)
             by = {"l2norm_rclose": scale, "relative_rclose": 1}.get(
                 self.criterion, shrinkage * gain
             )
@@ -65,7 +68,7 @@ class Solver:
             new["linear"]["inner_dvclose"] = str(self.inner * scale)
             new["linear"]["inner_rclose"] = f"{self.residual * by} {self.criterion}"
         if tolerance < self.outer * shrinkage * (1 - 1e-9):
-            new["nonlinear"]["outer_maximum"] = str(max(self.outers, 500))
+            new["nonlinear"]["outer_maximum"] = str(max(10 * self.outers, 500))
             new["linear"]["inner_maximum"] = str(max(self.inners, 200))
         blocks = []
         for name, rows in self.rows.items():
@@ -87,6 +90,9 @@ def size_of_sources(models: Models, grid: Grid) -> float:
                 largest(package, row[indices]) * potency[grid.cell_in(row)]
                 for row in list_rows(package, block, indices)
             ]
+    for package in models.transport.packages(*FEATURES).values():
+        for _, rows, column in feature_tables(package):
+            sizes += [largest(package, row[column]) for row in rows if not is_label(row)]
     if mixing := models.transport.package("ssm"):
         for row in mixing.rows("sources") + mixing.rows("fileinput"):
             with suppress(ValueError):  # a source that we cannot read is caught after the run
@@ -94,22 +100,35 @@ def size_of_sources(models: Models, grid: Grid) -> float:
     return max(sizes)
 
 
-def totals(listing: Path, what: str) -> tuple[float, float]:
-    """What came in and what went out over the whole simulation, storage included."""
-    text = listing.read_bytes()
-    budget = text[text.rfind(b"BUDGET FOR ENTIRE MODEL") :].decode("ascii", "replace")
-    found = [re.search(rf"TOTAL {way} =\s*(\S+)", budget) for way in ("IN", "OUT")]
-    # Fortran leaves out the E before an exponent of three digits.
-    came, went = (number(re.sub(r"(?<=\d)(?=[-+])", "E", t[1])) if t else None for t in found)
-    if came is None or went is None:
-        raise SimulationError(f"MODFLOW 6 ended normally, but its {what} budget holds no numbers.")
-    return came, went
+class Budget:
+    """The last cumulative budget in a model's listing file, divided by `gain`.
 
+    Attributes:
+        came: All that came in, storage included; `went` is all that went out.
+        inflows: What came in, by the lower-case name of the package.
+    """
 
-def check_balance(came: float, went: float, what: str, negligible: float) -> None:
-    if abs(came - went) > max(LARGEST_IMBALANCE * (came + went) / 2, negligible):
-        raise SimulationError(
-            f"MODFLOW 6 ended normally, but its {what} balance is off by "
-            f"{200 * abs(came - went) / (came + went):.3g}% (in {came:.6g}, out {went:.6g}). "
-            "Tighten the model's solver settings."
-        )
+    def __init__(self, listing: Path, what: str, gain: float = 1.0) -> None:
+        self.what = what
+        text = listing.read_bytes()
+        table = text[text.rfind(b"BUDGET FOR ENTIRE MODEL") :].decode("ascii", "replace").lower()
+
+        def amount(word: str) -> float:
+            # Fortran leaves out the E before an exponent of three digits.
+            value = number(re.sub(r"(?<=\d)(?=[-+])", "e", word))
+            return np.nan if value is None else value / gain
+
+        found = [re.search(rf"total {way} = *(\S+)", table) for way in ("in", "out")]
+        self.came, self.went = (amount(each[1]) if each else np.nan for each in found)
+        if np.isnan(self.came + self.went):
+            raise SimulationError(f"MODFLOW 6 ended normally, but its {what} budget is no number.")
+        terms = re.findall(r"= *(\S+) .*= *\S+ +(\S+)", table.partition("total in")[0])
+        self.inflows = {package: amount(word) for word, package in terms}
+
+    def check(self, negligible: float) -> None:
+        gap, mean = abs(self.came - self.went), (self.came + self.went) / 2
+        if gap > max(LARGEST_IMBALANCE * mean, negligible):
+            raise SimulationError(
+                f"MODFLOW 6 ended normally, but its {self.what} balance is off by {gap / mean:.1%} "
+                f"(in {self.came:.6g}, out {self.went:.6g}). Tighten the model's solver settings."
+            )

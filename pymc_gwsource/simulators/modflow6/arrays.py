@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...forward import Input
 from ...site.slots import Slot
 from .deck import Files, Package, binary_array
 from .grid import Grid
 from .models import Model, Models
 from .timing import Timing, steady_periods
-from .unknowns import Values, declare
+from .unknowns import Values
 
 
 class _Kind(NamedTuple):
@@ -87,7 +86,6 @@ class BoundArrays:
         models: Models,
         grid: Grid,
         given: Mapping[str, Any],
-        inputs: dict[str, Input],
         units: Mapping[str, str],
     ) -> None:
         self.base: dict[str, np.ndarray] = {}
@@ -114,9 +112,8 @@ class BoundArrays:
                 )
                 for each in parts
             ]
-            for change in self.changes[name]:
-                declare(inputs, change.slot)
             self._refuse_overridden(name, grid)
+        self.slots = [change.slot for changes in self.changes.values() for change in changes]
 
         #: K22 and K33 where they are stated apart from K, and so must be scaled along with it.
         self.followers = []

@@ -4,13 +4,11 @@ Lines that we do not need are passed on as they are, so any package that MODFLOW
 Every file gets a plain name in one folder, so that a run cannot write outside its own.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +22,8 @@ _WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""")
 _REFERENCE = re.compile(r"\b(filein|fileout|open/close)\b", re.IGNORECASE)
 _CONTROLS = ("constant", "internal", "open/close")
 _LISTS_OF_FILES = ("timing", "models", "exchanges", "solutiongroup", "packages")
+_INCLUDED_PACKAGES = ("ts6", "tas6", "spc6", "tab6", "ats6", "tvk6", "tvs6", "mvr6", "mvt6", "mve6",
+                      "gnc6", "ncf6")  # fmt: skip
 # Reports that nobody would read; CONTINUE would only prolong a run that has already failed.
 _DROPPED = re.compile(
     r"(print_\w+|obs6|list|continue|csv_\w*output|budgetcsv|memory_print_option|export_array_\w+)"
@@ -60,8 +60,7 @@ def binary_array(values: np.ndarray) -> bytes:
 
 def write_files(files: Mapping[str, bytes], folder: Path) -> None:
     for name, content in files.items():
-        with open(os.path.join(folder, name), "wb", buffering=0) as file:
-            file.write(content)
+        (folder / name).write_bytes(content)
 
 
 def _lines(content: bytes) -> list[str]:
@@ -171,6 +170,8 @@ class Package:
             content, parts = memoryview(self.deck.data[control[1]]), []
             while len(content) > HEADER.itemsize:
                 count = int(np.frombuffer(content, HEADER, 1)["n"][0, :2].prod())
+                # FloPy gives DELR and DELC the header of a whole layer.
+                count = min(count, (len(content) - HEADER.itemsize) // stored_as.itemsize)
                 parts.append(np.frombuffer(content, stored_as, count, HEADER.itemsize))
                 content = content[HEADER.itemsize + count * stored_as.itemsize :]
             values = np.concatenate(parts).astype(float)
@@ -220,20 +221,18 @@ class Deck:
 
     Args:
         home: Where its relative paths start, if `folder` holds only a copy.
-        upstream: The simulation that writes some of the files that this one reads.
     """
 
-    def __init__(
-        self, folder: Path, home: Path | None = None, upstream: "Deck | None" = None
-    ) -> None:
+    def __init__(self, folder: Path, home: Path | None = None) -> None:
         self.packages: dict[str, Package] = {}
         self.data: Files = {}
         #: Our name for each file that the simulation writes, by its original path.
         self.outputs: dict[Path, str] = {}
-        #: The upstream output behind each file that is not an input of our own.
+        #: The original path of each file of flow results that it reads, by our name for it.
+        self.flow_files: dict[str, Path] = {}
+        #: For those that `connect` found a flow simulation to write: its name for them.
         self.links: dict[str, str] = {}
         self._folder, self._home = folder, home or folder
-        self._upstream = upstream.outputs if upstream else {}
         self._names = {"mfsim.lst", "mf6.stdout"}
         self._size = 0
         self.root = self.packages[self._take_package("mfsim.nam", "nam")]
@@ -254,13 +253,26 @@ class Deck:
     def files(self) -> Files:
         return self.data | {file: render(each.blocks) for file, each in self.packages.items()}
 
-    def _read(self, path: str) -> bytes:
+    def connect(self, flow: "Deck | None") -> None:
+        """Take flow results from `flow` where it writes them, and otherwise from the disk."""
+        for name, path in self.flow_files.items():
+            if flow and path in flow.outputs:
+                self.links[name] = flow.outputs[path]
+            else:
+                self.data[name] = self._read(str(path))
+
+    def _find(self, path: str) -> Path:
+        path = path.replace("\\", "/")
         file = self._folder / path if (self._folder / path).is_file() else self._home / path
         if not file.is_file():
             raise FileNotFoundError(
                 f"The model in {self._home} reads {path!r}, which does not exist. If a flow "
                 "simulation writes it, give both: gw.Modflow6([flow_folder, transport_folder])."
             )
+        return file
+
+    def _read(self, path: str) -> bytes:
+        file = self._find(path)
         self._size += file.stat().st_size
         if self._size > LARGEST_INPUT:
             raise ValueError(
@@ -271,10 +283,12 @@ class Deck:
 
     def _take_data(self, path: str) -> str:
         name = self.unused(Path(path).name)
-        if written := self._upstream.get((self._home / path).resolve()):
-            self.links[name] = written
-        else:
-            self.data[name] = self._read(path)
+        self.data[name] = self._read(path)
+        return name
+
+    def _take_flow_file(self, path: str) -> str:
+        name = self.unused(Path(path).name)
+        self.flow_files[name] = (self._home / path).resolve()
         return name
 
     def _take_output(self, path: str) -> str:
@@ -289,13 +303,22 @@ class Deck:
         is_name_file = kind in ("nam", "gwf", "gwt", "gwe", "prt")
         for block in blocks:
             names_files = is_name_file and block.name in _LISTS_OF_FILES
+            if block.name != "griddata":
+                block.lines = [new for old in block.lines for new in self._opened(old, names_files)]
             if names_files or block.name == "options":
                 block.lines = [line for line in block.lines if not _DROPPED.match(line)]
             if names_files or _REFERENCE.search("\n".join(block.lines)):
-                block.lines = [self._follow(line, names_files) for line in block.lines]
+                block.lines = [self._follow(line, kind, names_files) for line in block.lines]
         return file
 
-    def _follow(self, line: str, names_files: bool) -> str:
+    def _opened(self, line: str, names_files: bool) -> list[str]:
+        """The lines of an included file if they name further files; otherwise `line` itself."""
+        if line[:10].lower() != "open/close" or "(binary)" in line.lower():
+            return [line]
+        content = self._find(words(line)[1]).read_bytes()
+        return _lines(content) if names_files or b"filein" in content.lower() else [line]
+
+    def _follow(self, line: str, owner: str, names_files: bool) -> str:
         """Take in the file that a line names, if any, and give the line with our name for it."""
         if not (names_files or _REFERENCE.search(line)):
             return line
@@ -305,17 +328,18 @@ class Deck:
         def package(kind: str) -> Callable[[str], str]:
             return lambda path: self._take_package(path, kind.removesuffix("6"))
 
-        take: Any
+        take: Callable[[str], str]
         if names_files and keys[0].endswith("6"):
             at, take = 0, package(keys[0])
         elif keys[0] == "open/close":
             at, take = 0, self._take_data
         elif "fileout" in keys:
             at, take = keys.index("fileout"), self._take_output
+        elif "filein" in keys and owner == "fmi":
+            at, take = keys.index("filein"), self._take_flow_file
         elif "filein" in keys:
             at = keys.index("filein")
-            is_package = keys[at - 1] in ("ts6", "tas6", "spc6", "tab6", "ats6", "tvk6", "tvs6",
-                                          "mvr6", "mvt6", "mve6", "gnc6", "ncf6")  # fmt: skip
+            is_package = keys[at - 1] in _INCLUDED_PACKAGES
             take = package(keys[at - 1]) if is_package else self._take_data
         else:
             return line

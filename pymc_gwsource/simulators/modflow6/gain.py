@@ -10,11 +10,10 @@ from collections.abc import Container
 from .deck import Block, Package, binary_array, joined, number
 from .grid import Grid
 from .inflow import ArraySeries, Inflow
-from .models import SERIES_PREFIX, Models, list_rows
+from .models import FEATURES, SERIES_PREFIX, Models, feature_tables, is_label, list_rows
 
 #: A power of two, so that nothing is rounded.
 GAIN = 2.0**50
-_FEATURES = ("lkt", "sft", "mwt", "uzt")
 _PROPORTIONAL = {"dis", "disv", "ic", "adv", "dsp", "mst", "ssm", "src", "cnc", "fmi", "oc", "mvt"}
 
 
@@ -50,11 +49,8 @@ def amplify(
     for package in transport.packages("src", "cnc").values():
         blocks = package.periods().values()
         _multiply(package, [(b, list_rows(package, b, indices), indices) for b in blocks])
-    for package in transport.packages(*_FEATURES).values():
-        tables = [(block, package.rows(block), 2) for block in package.periods().values()]
-        _multiply(
-            package, [*tables, (package.block("packagedata"), package.rows("packagedata"), 1)]
-        )
+    for package in transport.packages(*FEATURES).values():
+        _multiply(package, feature_tables(package))
     start = transport.required("ic")
     if not has_bound_start and (initial := start.array("strt", grid.size)).any():
         transport.deck.data[start.externalize("strt")] = binary_array(initial * GAIN)
@@ -64,10 +60,9 @@ def amplify(
 def _is_proportional(models: Models) -> bool:
     transport = models.transport
     kinds = {transport.deck.packages[row[1]].kind for row in transport.names.rows("packages")}
-    storage = transport.package("mst")
+    storage = transport.required("mst")
     return (
-        kinds <= _PROPORTIONAL.union(_FEATURES)
-        and storage is not None
+        kinds <= _PROPORTIONAL.union(FEATURES)
         and storage.setting("zero_order_decay") is None
         and storage.setting("sorption") in (None, [], ["linear"])
         and not any(
@@ -81,7 +76,7 @@ def _multiply(package: Package, tables: list[tuple[Block, list[list[str]], int]]
     for block, rows, column in tables:
         for row in rows:
             word = row[column]
-            if row[1].lower() in ("status", "auxiliary") or word.startswith(SERIES_PREFIX):
+            if is_label(row) or word.startswith(SERIES_PREFIX):
                 continue
             value = number(word)
             row[column] = f"g.{word}" if value is None else str(value * GAIN)

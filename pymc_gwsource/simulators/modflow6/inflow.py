@@ -109,9 +109,10 @@ class Inflow:
         return np.array([largest(self.holder, word) for word in concentrations], float)
 
     def size(self) -> float:
-        return max(
-            (self._sizes(own).max(initial=0) for *_, own in self.entries.values()), default=0
-        )
+        """The highest of the model's own concentrations, outside the cells of our sources."""
+        claimed = np.concatenate([[], *self.claims.values()])
+        sizes = [self._sizes(own)[~np.isin(at, claimed)] for at, _, own in self.entries.values()]
+        return float(np.concatenate([[0], *sizes]).max())
 
     def claim(self, index: int, name: str, cells: np.ndarray | None, by_column: bool) -> np.ndarray:
         """Give a source the entries in `cells`, or those that carry mass; returns their cells."""
@@ -137,14 +138,6 @@ class Inflow:
             )
         self.claims[index] = claimed
         return claimed
-
-    @property
-    def has_other_mass(self) -> bool:
-        claimed = np.concatenate(list(self.claims.values()))
-        return any(
-            self._sizes(own)[~np.isin(where, claimed)].any()
-            for where, _, own in self.entries.values()
-        )
 
     def rewire(self, series_files: dict[int, str]) -> None:
         """Point the transport model to a new SPC file, which names the sources' series."""

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from ...forward import Input
 from ..base import Release, SimulationError, digest
 from ..mf6_process import run_mf6
-from .accuracy import TRUSTED, Solver, check_balance, size_of_sources, totals
+from .accuracy import TRUSTED, Budget, Solver, size_of_sources
 from .arrays import BoundArrays
 from .deck import Files, write_files
 from .flow_cache import flow_solution
@@ -26,7 +25,7 @@ from .sampling import Output, Probes, highest, locate, values_at
 from .sources import BoundSources, Schedule, Source
 from .timing import Timing, steady_periods
 from .units import Units
-from .unknowns import Values
+from .unknowns import Values, inputs_of
 
 _BUDGET_TABLE = "gwsource_budget.csv"
 #: Concentrations below this are multiplied up before MODFLOW solves for them.
@@ -96,18 +95,21 @@ class Job:
             given.time_unit,
             given.start_date,
         )
-        self.inputs: dict[str, Input] = {}
         self.initial = models.transport.required("ic").array("strt", grid.size)
         self._own_size = max(size_of_sources(models, grid), self._highest_initial({}))
-        self.sources = BoundSources(models, grid, given.sources, self.inputs, units)
+        self.sources = BoundSources(models, grid, given.sources, units)
         self._other_size = size_of_sources(models, grid)
         self.separate = models.separate
+        # A porosity of 0 is how MODFLOW is asked for steady transport.
+        porosity = models.transport.required("mst").array("porosity", grid.size)
+        self._is_steady = not porosity.any() and "porosity" not in given.arrays
         self.output = Output(models.transport, "concentration")
         self.solver = Solver(models.transport.solver())
         self.flow = models.flow and _Flow(models.flow, grid, self.output.timing, self.separate)
         names = {"length": units.length, "time": units.clock.unit}
         names["concentration"] = units.concentration
-        self.arrays = BoundArrays(models, grid, given.arrays, self.inputs, names)
+        self.arrays = BoundArrays(models, grid, given.arrays, names)
+        self.inputs = inputs_of(self.arrays.slots + self.sources.slots)
         self._links = models.transport.deck.links
         self._files = [deck.files() for deck in models.decks]
         self._extra_series = amplify(models, grid, self.sources.rewired, "strt" in given.arrays)
@@ -177,7 +179,9 @@ class Job:
                 )
                 water = np.where(self.flow.unconfined[probes.cell], result, np.inf)
             rows = ~probes.is_head
-            result[rows] = values_at(saved, initial, probes.cell[rows], probes.time[rows]) / gain
+            steady = np.full(len(self.output.timing.steps), self._is_steady)
+            cells, times = probes.cell[rows], probes.time[rows]
+            result[rows] = values_at(saved, initial, cells, times, steady) / gain
             del saved  # an open map would keep Windows from removing the folder
         return probes.average(result, k, water, self.points)
 
@@ -264,23 +268,24 @@ class Job:
             files = self._transport_files(arrays, schedules, gain)
             write_files(files | self.solver.files(tolerance, shrinkage, gain), folder)
             run_mf6(folder, engine.executable, engine.timeout)
-            came, went = np.divide(totals(folder / self.output.listing, "mass"), gain)
+            budget = Budget(folder / self.output.listing, "mass", gain)
             # The guess at the size can be far too high, or miss a source. The mass that came
             # in keeps the new one sane where the plume has been flushed out.
-            size = max(highest(self.output.read(folder, self.grid)) / gain, 0.01 * came / volume)
+            peak = highest(self.output.read(folder, self.grid)) / gain
+            size = max(peak, 0.01 * budget.came / volume)
             may_stall = can_amplify and gain == 1 and size < _SMALL / 100
-            if is_last or size == 0 or (tolerance <= 10 * TRUSTED * size and not may_stall):
+            if is_last or size == 0 or (tolerance <= 4 * TRUSTED * size and not may_stall):
                 break
             own_size = 0
         if not self.separate:
             self._check_water(folder)
-        check_balance(came, went, "mass", 1e-10 * size * volume)
+        budget.check(1e-10 * size * volume)
+        self.sources.check_delivery(schedules, budget.inflows)
         return gain
 
     def _check_water(self, folder: Path) -> None:
         if self.flow:
-            came, went = totals(folder / self.flow.output.listing, "water")
-            check_balance(came, went, "water", 1e-9 * self.grid.volume.sum())
+            Budget(folder / self.flow.output.listing, "water").check(1e-9 * self.grid.volume.sum())
 
 
 def _term(budget: pd.DataFrame, package: str, way: str) -> np.ndarray:

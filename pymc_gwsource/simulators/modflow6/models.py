@@ -18,6 +18,8 @@ from .deck import Block, Deck, Package, number, parse, words, write_files
 VALUES_PER_ROW = {"wel": 1, "rch": 1, "chd": 1, "ghb": 2, "riv": 3, "src": 1, "cnc": 1}
 #: How the names of our own time series start.
 SERIES_PREFIX = "gwsource"
+#: Transport in lakes, streams, multi-aquifer wells and the unsaturated zone.
+FEATURES = ("lkt", "sft", "mwt", "uzt")
 _FLOPY = threading.Lock()  # FloPy keeps its description of the file formats in shared state
 
 
@@ -90,6 +92,17 @@ def list_rows(package: Package, block: Block, indices: int) -> list[list[str]]:
         records = np.frombuffer(package.deck.data[rows[0][1]], layout)
         return [[*map(str, cell), *map(str, numbers)] for cell, numbers in records]
     return rows
+
+
+def feature_tables(package: Package) -> list[tuple[Block, list[list[str]], int]]:
+    """The blocks of one of `FEATURES`, their rows, and the column that holds a concentration."""
+    blocks = [(package.block("packagedata"), 1), *((b, 2) for b in package.periods().values())]
+    return [(block, package.rows(block), column) for block, column in blocks]
+
+
+def is_label(row: list[str]) -> bool:
+    """Whether a row of `feature_tables` sets something other than a concentration."""
+    return row[1].lower() in ("status", "auxiliary")
 
 
 def auxiliaries(package: Package) -> list[str]:
@@ -199,39 +212,32 @@ def _paired(places: dict[Path, Path], name: str | None) -> Models:
             f"gw.Modflow6 needs one transport (GWT) model, and found {listing or 'none'}. "
             "Give the folder that holds it, and name it with model= if there are several."
         )
-    ((folder, (_, name_file, name, *_)),) = chosen
-    assert name is not None
-    name, home = name.lower(), places[folder]
-    upstream = _flow_simulation(places, folder, name_file)
-    transport = _model(Deck(folder, home, upstream), name)
-    for kind, _, flow, other, *_ in transport.deck.root.rows("exchanges"):
-        if kind.lower() == "gwf6-gwt6" and other.lower() == name:
-            return Models(_model(transport.deck, flow.lower()), transport)
-    for row in upstream.root.rows("models") if upstream else ():
-        assert upstream is not None
-        flow_model = _model(upstream, row[2].lower())
-        control = flow_model.package("oc")
-        written = {row[-1] for row in control.rows("options")} if control else set()
-        if written & set(transport.deck.links.values()):
-            return Models(flow_model, transport)
+    ((folder, row),) = chosen
+    deck = Deck(folder, places[folder])
+    transport = _model(deck, row[2].lower())
+    upstream = _flow_simulation(places, deck)
+    deck.connect(upstream)
+    for kind, _, flow, other, *_ in deck.root.rows("exchanges"):
+        if kind.lower() == "gwf6-gwt6" and other.lower() == transport.name:
+            return Models(_model(deck, flow.lower()), transport)
+    interface = transport.package("fmi")
+    if upstream and interface:
+        read = {deck.links.get(row[2]) for row in interface.rows("packagedata")}
+        for row in upstream.root.rows("models"):
+            model = _model(upstream, row[2].lower())
+            control = model.package("oc")
+            if control and read & {row[-1] for row in control.rows("options")}:
+                return Models(model, transport)
     return Models(None, transport)
 
 
-def _flow_simulation(places: dict[Path, Path], folder: Path, name_file: str) -> Deck | None:
-    """The simulation that writes the budget file that a transport model reads, if any does."""
-
-    def named(file: str, key: str, at: int) -> list[str]:
-        blocks = parse((folder / file.replace("\\", "/")).read_bytes())
-        rows = [words(line) for block in blocks for line in block.lines]
-        return [row[at].replace("\\", "/") for row in rows if row[0].lower() == key]
-
-    for interface in named(name_file, "fmi6", 1):
-        for path in named(interface, "gwfbudget", 2):
-            budget = (places[folder] / path).resolve()
-            nearby = {parent: parent for parent in budget.parents[:3]}
-            for other, home in [*places.items(), *nearby.items()]:
-                if (other / "mfsim.nam").is_file() and _listed(other, "gwf6"):
-                    deck = Deck(other, home)
-                    if budget in deck.outputs:
-                        return deck
+def _flow_simulation(places: dict[Path, Path], transport: Deck) -> Deck | None:
+    """The simulation, given or nearby, that writes the flow results that `transport` reads."""
+    paths = transport.flow_files.values()
+    nearby = {parent: parent for path in paths for parent in path.parents[:3]}
+    for folder, home in (places | nearby).items() if paths else ():
+        if (folder / "mfsim.nam").is_file() and _listed(folder, "gwf6"):
+            deck = Deck(folder, home)
+            if deck.outputs.keys() & paths:
+                return deck
     return None

@@ -64,7 +64,7 @@ def values_at(
     initial: np.ndarray,
     cells: np.ndarray,
     times: np.ndarray,
-    steady: np.ndarray | None = None,
+    steady: np.ndarray,
 ) -> np.ndarray:
     """Values in `cells`, linear in time between steps; NaN if dry. `steady` is by period."""
     headers, values = saved["header"][:, 0], saved["values"]
@@ -76,8 +76,7 @@ def values_at(
     length = ends[step + 1] - ends[step]
     share = np.divide(times - ends[step], length, np.ones(len(times)), where=length > 0)
     settled = (share > 1 - 1e-9) | (np.abs(before) > _NO_VALUE)
-    if steady is not None:
-        settled |= steady[headers["step"][step, 1] - 1]
+    settled |= steady[headers["step"][step, 1] - 1]
     result = np.where(settled, after, before + share * (after - before))
     return np.where(np.abs(after) > _NO_VALUE, np.nan, result)
 

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...forward import Input
 from ...site.slots import Slot
 from ...site.unknown import Unknown
+from ..base import SimulationError
 from .deck import Block, Files, Package, joined, render
 from .grid import Grid
 from .inflow import Inflow
 from .models import SERIES_PREFIX, Models, largest, list_rows
 from .timing import Timing, start_period_at
 from .units import Units
-from .unknowns import Values, declare
+from .unknowns import Values
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -97,22 +97,14 @@ class BoundSource:
 class BoundSources:
     """Rewires the models to read sources from time series, and writes those for each run."""
 
-    def __init__(
-        self,
-        models: Models,
-        grid: Grid,
-        given: list[Source],
-        inputs: dict[str, Input],
-        units: Units,
-    ) -> None:
+    def __init__(self, models: Models, grid: Grid, given: list[Source], units: Units) -> None:
         self.each = [_described(source, i, units) for i, source in enumerate(given, start=1)]
         if len({source.name for source in self.each}) < len(given):
             raise ValueError("Two sources have the same name. Give each its own.")
         timing = Timing(models.transport.deck)
         self.end = timing.end
+        self.slots = [slot for each in self.each for slot in (each.strength, each.times)]
         for bound in self.each:
-            declare(inputs, bound.strength)
-            declare(inputs, bound.times)
             _refuse_idle_times(bound, timing)
             if bound.kind == "cnc":
                 start_period_at(models, bound.times.known[0])
@@ -133,11 +125,14 @@ class BoundSources:
                 bound.cells = inflows[name].claim(index, bound.name, cells, by_column)
                 if not inflows[name].is_array:
                     bound.series_file = models.transport.deck.unused(f"source{index}.ts")
+        self._other_inflow = 0.0
         for name, inflow in inflows.items():
             inflow.rewire({index: self.each[index].series_file for index in inflow.claims})
+            other = inflow.size()
+            self._other_inflow = max(self._other_inflow, other)
             for index in inflow.claims:
                 self.each[index].term = f"ssm_{name}"
-                self.each[index].shares_term = inflow.has_other_mass or len(inflow.claims) > 1
+                self.each[index].shares_term = other > 0 or len(inflow.claims) > 1
         self.rewired = list(inflows)
         self.arrays = [inflow.array_series() for inflow in inflows.values() if inflow.is_array]
         self._refuse_held_cells(grid, own["cnc"])
@@ -179,10 +174,27 @@ class BoundSources:
             files |= series.files(schedules, self.end, gain)
         return files
 
+    def check_delivery(self, schedules: list[Schedule], moved: dict[str, float]) -> None:
+        """Refuse a run in which a source had no effect; `moved` is the mass by package."""
+        for source, (times, values) in zip(self.each, schedules, strict=True):
+            planned = np.abs(values) @ np.diff(np.clip(times, 0, self.end))
+            got = moved.get(source.term, 0)
+            if source.kind == "src" and got < 0.99 * planned and values.min() >= 0:
+                raise SimulationError(
+                    f"Only {got / planned:.0%} of the mass of {source.name} reached the aquifer: "
+                    "its cells are dry or held at a fixed concentration. Choose deeper cells."
+                )
+            if planned and not got and source.kind == "inflow":
+                raise SimulationError(
+                    f"Binding {source.name} changes nothing: no water came in through its cells "
+                    "while it was on. Check its cells and times."
+                )
+
     def size(self, schedules: list[Schedule]) -> float:
         """The highest concentration that these sources bring about, roughly."""
         pairs = zip(self.each, schedules, strict=True)
-        return max((s.potency * np.abs(schedule.values).max() for s, schedule in pairs), default=0)
+        sizes = [source.potency * np.abs(schedule.values).max() for source, schedule in pairs]
+        return max([*sizes, self._other_inflow])
 
 
 def potency_of_loading(models: Models, grid: Grid) -> np.ndarray:

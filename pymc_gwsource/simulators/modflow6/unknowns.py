@@ -1,6 +1,7 @@
 """The simulator's inputs, from the places where unknowns stand."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from ...site.slots import Slot
 Values = Mapping[str, np.ndarray]
 
 
-def declare(inputs: dict[str, Input], slot: Slot) -> Slot:
-    """Add the unknowns of `slot` to `inputs`."""
-    for name, index in slot.unknowns:
+def inputs_of(slots: Iterable[Slot]) -> dict[str, Input]:
+    inputs: dict[str, Input] = {}
+    for slot, name, index in ((slot, *unknown) for slot in slots for unknown in slot.unknowns):
         spec = Input(slot.known[index].shape, slot.unit, slot.positive, slot.rate_of)
         earlier = inputs.setdefault(name, spec)
         if earlier.shape != spec.shape:
@@ -20,4 +21,6 @@ def declare(inputs: dict[str, Input], slot: Slot) -> Slot:
                 f"The unknown {name!r} has shape {spec.shape} in {slot.label}, but "
                 f"{earlier.shape} elsewhere. Use two names."
             )
-    return slot
+        if spec.rate_of is None:  # no plume is proportional to an input that does more
+            inputs[name] = replace(earlier, rate_of=None)
+    return inputs
