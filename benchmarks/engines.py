@@ -5,11 +5,10 @@ power-of-ten tolerance that still agrees within 0.01% on the two cases.
 """
 
 import os
-import resource
 import subprocess
-import sys
 import tempfile
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -81,15 +80,14 @@ def compare(name, aquifer, points, values, repeats):
 
 
 def growth(n):
-    """Runs in a process of its own, so that the peak memory is this grid's."""
-    aquifer, points = large_site(80)
-    aquifer.simulator(points).run()
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     aquifer, points = large_site(n)
     simulator = aquifer.simulator(points)
+    tracemalloc.start()  # numba's arrays are traced too
+    simulator.run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
     best = min(seconds(simulator.run) for _ in range(2))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(f"| {n} x {n} | {best:.3f} | {1e6 * best / n**2:.1f} | {(peak - before) / 1024:.0f} |")
+    print(f"| {n} x {n} | {best:.3f} | {1e6 * best / n**2:.1f} | {peak / n**2:.0f} |")
 
 
 def main():
@@ -102,10 +100,10 @@ def main():
         compare(f"{n} x {n}", *large_site(n), {}, repeats)
 
     print(
-        "\n| Grid | Built-in, s | µs per cell | Added memory, MB |\n|---|---|---|---|", flush=True
+        "\n| Grid | Built-in, s | µs per cell | Bytes per cell |\n|---|---|---|---|", flush=True
     )
-    for n in (150, 300, 600):
-        subprocess.run([sys.executable, __file__, str(n)], check=True)
+    for n in (50, 100, 300, 600):
+        growth(n)
 
     print("\n| Threads | `six_zones` runs per second |\n|---|---|")
     case = cases["six_zones"]
@@ -117,4 +115,4 @@ def main():
 
 
 if __name__ == "__main__":
-    growth(int(sys.argv[1])) if sys.argv[1:] else main()
+    main()

@@ -192,6 +192,12 @@ def test_values_in_inactive_cells_are_ignored():
     np.testing.assert_array_equal(predict(K=np.where(HOLE, 15, np.nan)), predict())
 
 
+def test_values_by_zone_follow_their_labels():
+    east = np.indices((10, 16))[1] > 7
+    by_zone = predict(zones=np.where(east, "clay", "sand"), K={"sand": 15, "clay": 5})
+    np.testing.assert_array_equal(by_zone, predict(K=np.where(east, 5, 15)))
+
+
 def leak(**given):
     return {"sources": [gw.Source(**{"x": 90, "y": 110, "rate": 1, "unit": "kg/d"} | given)]}
 

@@ -60,8 +60,10 @@ def test_mass_balance_is_modflows(tmp_path):
     ours = aquifer.simulator(points).mass_balance(**values) * 1000  # mg/L x m3 is g
     theirs = exported_transport(aquifer, values, tmp_path).output.list().get_cumulative()[-1]
     decayed = sum(theirs[name] for name in theirs.dtype.names if name.startswith("DECAY"))
+    sinks = [f"{name}_OUT" for name in ("CHD", "WEL")]
+    lost = abs(decayed) + sum(abs(theirs[name]) for name in sinks)
     assert -ours["decayed"] == pytest.approx(abs(decayed), rel=1e-5)
-    assert -ours["left"] == pytest.approx(abs(theirs["SOURCE-SINK_MIX_OUT"]), rel=1e-5)
+    assert ours["left"] + ours["decayed"] == pytest.approx(-abs(lost), rel=1e-5)
 
 
 def square_site(K, **changes):

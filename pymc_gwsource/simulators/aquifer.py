@@ -26,12 +26,12 @@ class Aquifer(Site):
     """A site with one confined layer, described once for both engines.
 
     Any physical number may be a `gw.Unknown`. Those from `K` to `specific_storage` are a number,
-    a list with one entry per zone, or a (rows, columns) array. A lone `gw.Unknown` stands for one
-    number, except that `K` with `zones` has one per zone. L and T are the site's units.
+    a list or dict with one entry per zone, or a (rows, columns) array. A lone `gw.Unknown` stands
+    for one number, except that `K` with `zones` has one per zone. L and T are the site's units.
 
     Args:
         grid: A `gw.Grid`.
-        zones: A (rows, columns) array of labels. Values by zone follow the sorted labels.
+        zones: A (rows, columns) array of labels. Lists by zone follow the sorted labels.
         K: Hydraulic conductivity, L/T.
         porosity: Effective porosity.
         longitudinal_dispersivity: L.

@@ -75,7 +75,9 @@ class Discretisation:
         self.grid, self.dt = site.grid.refined(self.refine), site.duration / self.steps
         self._zone_index = subdivide(site.zone_index, self.refine)
         masks = [part.mask for part in site.head_parts if part.mask is not None]
-        self._fixed = subdivide(sum(masks) > 0, refine) if masks else outer_edge(self.grid.active)
+        self._fixed = (
+            subdivide(np.any(masks, axis=0), refine) if masks else outer_edge(self.grid.active)
+        )
         # A fixed head belongs to the centre of the cell that the user gave. Dividing K there
         # keeps the resistance from that centre to the cell's face, whatever the refinement.
         self._boundary_factor = np.where(self._fixed & bool(masks), 1 / refine, 1.0)
@@ -88,7 +90,8 @@ class Discretisation:
             "held": (Discretisation._held, self.holding),
         }
         # Whatever holds no unknown is built once, which also refuses its faults early.
-        self._known = {
+        self._footprints: dict[Part, tuple[np.ndarray, np.ndarray]] = {}
+        self._known: dict[str, Any] = {
             name: self._field(name, {}) for name in FIELDS if not site.slots[name].unknowns
         }
         for name, (_, parts) in self._makers.items():
@@ -98,7 +101,10 @@ class Discretisation:
                 self._known[name] = self._stress(name, {})
 
     def problem(self, values: Values) -> Problem:
-        known, slots = self._known, self.site.slots
+        slots, arrays = self.site.slots, dict(self._known)
+        for name in (*FIELDS, *self._makers):
+            if name not in arrays:
+                arrays[name] = (self._field if name in FIELDS else self._stress)(name, values)
         return Problem(
             active=self.grid.active,
             thickness=float(slots["thickness"].fill(values)),
@@ -108,8 +114,7 @@ class Discretisation:
             dt=self.dt,
             steps=self.steps,
             tvd=self.site.advection == "tvd",
-            **{n: known[n] if n in known else self._field(n, values) for n in FIELDS},
-            **{n: known[n] if n in known else self._stress(n, values) for n in self._makers},
+            **arrays,
         )
 
     def probes(self, points: pd.DataFrame) -> tuple[Probes, np.ndarray, np.ndarray]:
@@ -137,7 +142,8 @@ class Discretisation:
         keys = (steps * self.grid.active.size + rows * self.grid.columns + columns) * 2 + is_head
         heaviest = np.take_along_axis(keys, weights.argmax(axis=1)[:, None], axis=1)
         keys, indices = np.unique(np.where(weights > 0, keys, heaviest), return_inverse=True)
-        probes = Probes(*np.divmod(keys // 2, self.grid.active.size), keys % 2 == 1)
+        steps, cells = np.divmod(keys // 2, self.grid.active.size)
+        probes = Probes(steps, cells, keys % 2 == 1)
         return probes, indices, weights / weights.sum(axis=1, keepdims=True)
 
     def _field(self, name: str, values: Values) -> np.ndarray:
@@ -231,13 +237,18 @@ class Discretisation:
 
     def _footprint(self, part: Part, numbers: Values, size: Any) -> tuple[np.ndarray, np.ndarray]:
         """The active cells under a rectangle round a feature, and the share of each it covers."""
+        if part in self._footprints:
+            return self._footprints[part]
         (row,), (column,) = self.grid.locate(numbers["x"], numbers["y"], [part.label])
         width, height = size / self.grid.cell_size / 2
         rows, down = _overlap(row - height, row + height, self.grid.rows)
         columns, across = _overlap(column - width, column + width, self.grid.columns)
         cells = (rows[:, None] * self.grid.columns + columns).ravel()
         cover = (down[:, None] * across).ravel().round(12) * self.grid.active.flat[cells]
-        return cells[cover > 0], cover[cover > 0]
+        footprint = cells[cover > 0], cover[cover > 0]
+        if not any(part.slots[n].unknowns for n in ("x", "y", "size") if n in part.slots):
+            self._footprints[part] = footprint
+        return footprint
 
 
 def _overlap(low: float, high: float, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,6 @@ from ..site.units import factor
 from .builtin.engine import solve
 from .discrete import Probes, Problem, Stress, divided
 from .mf6_process import run_mf6
-from .modflow6.accuracy import check_balance, totals
 
 # MODFLOW saves no state for time 0, so a step this short, as a share of the others, stands in.
 _INSTANT = 1e-7
@@ -30,6 +29,8 @@ def run_twin(
     problem: Problem, probes: Probes, mf6: str, timeout: float, tolerance: float
 ) -> np.ndarray:
     """The probed values of a problem whose concentrations are of order 1, from MODFLOW 6."""
+    from .modflow6.accuracy import Budget  # the built-in engine needs nothing of that package
+
     first = _first_step(problem)
     saved, record = np.unique(probes.steps.clip(first), return_inverse=True)
     probed = np.empty(probes.cells.size)
@@ -39,7 +40,7 @@ def run_twin(
         run_mf6(folder, mf6, timeout)
         pores = problem.porosity.min() * problem.dx * problem.dy * problem.thickness
         for model, what in (("flow", "water"), ("transport", "solute")):
-            check_balance(*totals(Path(folder, f"{model}.lst"), what), what, 1e-6 * pores)
+            Budget(Path(folder, f"{model}.lst"), what).check(negligible=1e-6 * pores)
         layout = [("header", f"V{_HEADER_BYTES}"), ("values", "f8", problem.active.size)]
         for name, wanted in (("flow.hds", probes.is_head), ("transport.ucn", ~probes.is_head)):
             values = np.fromfile(Path(folder, name), layout)["values"]
@@ -105,7 +106,7 @@ def _write(
         "flow": {"dis": dis} | _flow_packages(p, starts, exchange, datum),
         "transport": {"dis": dis} | _transport_packages(p, starts, exchange),
     }
-    files = {}
+    files: dict[str, str] = {}
     for model, quantity, suffix in (("flow", "HEAD", "hds"), ("transport", "CONCENTRATION", "ucn")):
         outputs = [f"{quantity} FILEOUT {model}.{suffix}"]
         if saved is None:
@@ -192,7 +193,8 @@ def _flow_packages(
 
 
 def _transport_packages(p: Problem, starts: np.ndarray, exchange: np.ndarray) -> dict[str, str]:
-    options, medium = [], {"porosity": p.porosity}
+    options = []
+    medium: dict[str, Any] = {"porosity": p.porosity}
     if sorbs := (p.retardation > 1).any():
         options.append("SORPTION LINEAR")
         medium |= {"bulk_density": 1.0, "distcoef": (p.retardation - 1) * p.porosity}

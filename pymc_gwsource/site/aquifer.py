@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from .features import FixedHead, RegionalFlow, Source, Well
 from .grid import Grid, whole_number
 from .slots import Slot
 from .units import Clock, as_dates, factor, kind_of
-from .unknown import Unknown
 
 # Numbers that may vary by zone or by cell: unit, allowed values, and whether they act by ratios.
 FIELDS = {
@@ -25,7 +25,12 @@ FIELDS = {
     "recharge": ("{L}/{T}", "0 or more", False),
     "specific_storage": ("1/{L}", "0 or more", True),
 }
-_EDGES = {"west": np.s_[:, 0], "east": np.s_[:, -1], "north": np.s_[0], "south": np.s_[-1]}
+_EDGES: dict[str, Any] = {
+    "west": np.s_[:, 0],
+    "east": np.s_[:, -1],
+    "north": np.s_[0],
+    "south": np.s_[-1],
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +101,8 @@ class Site:
     head_parts: list[Part] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.grid, Grid):
+            raise TypeError(f"grid must be a gw.Grid(rows, columns, cell_size), not {self.grid!r}.")
         if self.advection not in ("tvd", "upstream"):
             raise ValueError(f"advection must be 'tvd' or 'upstream', not {self.advection!r}.")
         whole_number("steps", self.steps)
@@ -163,7 +170,10 @@ class Site:
         for name, (unit, rule, positive) in FIELDS.items():
             shapes = (by_zone if name == "K" else (), (), by_zone, self.grid.shape)
             unit = unit.format(L=self.length_unit, T=self.time_unit)
-            given = self._where(self.grid.active, getattr(self, name))
+            given = getattr(self, name)
+            if isinstance(given, Mapping):
+                given = self._by_label(name, given)
+            given = self._where(self.grid.active, given)
             slots[name] = Slot(name, given, shapes, unit, rule, positive=positive)
         length, concentration = self.length_unit, self.concentration_unit
         return slots | {
@@ -171,11 +181,16 @@ class Site:
             "background": Slot("background", self.background, ((),), concentration, "0 or more"),
         }
 
+    def _by_label(self, name: str, given: Mapping[Any, Any]) -> list[Any]:
+        zones = [] if self.zones is None else np.asarray(self.zones)[self.grid.active]
+        labels = np.unique(zones).tolist()
+        if set(given) != set(labels):
+            raise ValueError(f"{name} is given for {list(given)}, but the zones are {labels}.")
+        return [given[label] for label in labels]
+
     def _where(self, used: np.ndarray, given: Any) -> Any:
         """`given`, with a valid number in the cells where an array's value has no meaning."""
-        if isinstance(given, list | tuple) and any(isinstance(each, Unknown) for each in given):
-            return given
-        if np.shape(given) != self.grid.shape:
+        if np.shape(np.array(given, object) if isinstance(given, list) else given) != used.shape:
             return given
         return np.where(used, given, np.asarray(given)[used][0])
 
@@ -191,6 +206,8 @@ class Site:
             raise ValueError(f"{label}: times must list the n + 1 edges of n intervals.")
         if "times" not in given and (isinstance(feature, Source) or "duration" in given):
             given.setdefault("start", 0.0)
+        if isinstance(given.get("duration"), timedelta | np.timedelta64):
+            given["duration"] = self.clock.elapsed(np.timedelta64(given["duration"]))
         slots = {
             name: Slot(
                 f"{name} of {label}",
@@ -198,7 +215,7 @@ class Site:
                 ((len(value),) if name == "times" else (),),
                 self.time_unit,
                 "0 or more" if name == "duration" else "finite",
-                clock=self.clock,
+                clock=None if name == "duration" else self.clock,
             )
             for name, value in given.items()
         }
@@ -263,7 +280,7 @@ class Site:
             count = outer_edge(self.grid.active).astype(int)
         else:
             parts = [self._fixed_head(*each) for each in _named(self.heads, FixedHead)]
-            count = sum((part.mask for part in parts), np.zeros(self.grid.shape, int))
+            count = np.sum([np.zeros(self.grid.shape), *(part.mask for part in parts)], axis=0)
         if (count > 1).any():
             raise ValueError(
                 f"The cell {np.argwhere(count > 1)[0].tolist()} has two fixed heads. List the "

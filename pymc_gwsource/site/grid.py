@@ -56,7 +56,7 @@ class Grid:
 
     def array(self, name: str, values: Any) -> np.ndarray:
         """A copy of `values`, which must hold one entry per cell."""
-        values = np.array(values)
+        values = np.array(values, order="C")
         if values.shape != self.shape:
             raise ValueError(
                 f"{name} must have the grid's shape {self.shape}, but it has {values.shape}."

@@ -1,6 +1,6 @@
 """A place in a site's description that holds numbers, unknowns, or a mix of the two."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from .units import Clock
 from .unknown import Unknown
 
-_RULES = {
+_RULES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "finite": np.isfinite,
     "above 0": lambda value: value > 0,
     "0 or more": lambda value: value >= 0,

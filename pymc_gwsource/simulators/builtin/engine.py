@@ -25,8 +25,9 @@ BUDGET = ("initial", "entered", "held", "left", "decayed", "elastic_storage", "f
 TOLERANCE = 1e-7
 NO_PROBES = Probes(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, bool))
 _BALANCE_TOLERANCE = 1e-5
-# Heads are left alone once a step moves them by this share of what the last change in stress did.
-_SETTLED = 1e-8
+# Heads are left alone once all further steps could move them by only this share of the jolt
+# that the last change in stress gave them.
+_SETTLED = 1e-5
 # numba's cache notices edits to this file only, so the other kernels' text joins the signature.
 _SOURCE = digest(*(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
@@ -70,6 +71,7 @@ def solve(problem: Problem, probes: Probes = NO_PROBES, tolerance: float = TOLER
             f"Transport {fault}, at a Courant number of {courant:.3g}. Give the site more "
             "steps, or use advection='upstream'."
         )
+    solution.probed[np.abs(solution.probed) < 1e-40] = 0.0  # the solver's floor is no plume
     return solution
 
 
@@ -126,26 +128,25 @@ def _march(
     y = new_faces(t.active, flow.south, width, width, p.dy, p.dx * p.thickness)
     lu, history = np.zeros((5, size)), np.zeros((2, HISTORY + 1, size))
     c, old, older, change = np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(size)
-    elastic = False
+    elastic = flow.capacity.max() > 0
     for i in inner(c, width):
         c[i] = old[i] = older[i] = p.background * t.active[i]
         budget[0] += t.storage[i] * c[i] * p.dt
-        elastic |= flow.capacity[i] > 0
     transient = settling = False
-    factor = flow_factor(flow, transient)
     probe = failed_step = iterations = 0
+    factor = flow_factor(flow, np.bool_(transient))  # a literal False would compile it twice
     most_lost = most_flowing = jolt = 0.0
     for step in range(p.steps + 1):
         stressed = step > 0 and (_changes(p.heads.series, step) or _changes(p.wells.series, step))
         if stressed and elastic and not transient:
             transient = elastic
-            factor = flow_factor(flow, transient)
+            factor = flow_factor(flow, elastic)
         new_field = step == 0 or stressed or settling
         if new_field:
-            moved, lost, flowing = advance_flow(flow, factor, p, step, transient)
+            moved, lost, flowing = advance_flow(flow, factor, p, step, np.bool_(transient))
             most_lost, most_flowing = max(lost, most_lost), max(flowing, most_flowing)
             jolt = moved + jolt * settling if stressed else jolt
-            settling = transient and moved > _SETTLED * jolt
+            settling = transient and moved * (p.steps - step) > _SETTLED * jolt
             follow_flow(t, x, y)
         else:
             flow.released[:] = 0.0

@@ -31,7 +31,7 @@ def padded(field: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def position(cell: int, width: Any) -> int:
+def position(cell: int, width: Any) -> Any:
     """Where the cell with this flat index of the grid lies in a padded vector."""
     return cell + cell // (np.int64(width) - 1) + np.int64(width)
 

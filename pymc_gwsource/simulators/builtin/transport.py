@@ -83,7 +83,8 @@ def new_transport(p: Any, width: Any) -> Transport:
         decay[i] *= capacity
         diffusion[i] *= active[i] * porosity[i]
     return Transport(
-        width, p.tvd, active, padded(p.longitudinal_dispersivity), padded(p.transverse_dispersivity),
+        width, p.tvd, active,
+        padded(p.longitudinal_dispersivity), padded(p.transverse_dispersivity),
         diffusion, storage, shrinkage, decay, a[2], a[3], a[4], a[5], a[6], a[7],
     )  # fmt: skip
 
