@@ -389,6 +389,17 @@ def test_a_users_function_edits_the_models(tmp_path, separate):
     assert_close(model.run(rate=45, c=10), plain(tmp_path / "b"))
 
 
+def test_an_edit_keeps_every_period_and_time_series(tmp_path):
+    def more(flow, transport):
+        with_own_series(1)(flow, transport)
+        loads = {0: [((0, 2, 1), 40.0)], 1: [((0, 2, 1), 90.0)], 2: []}
+        mf6.ModflowGwtsrc(transport, stress_period_data=loads, pname="leak", filename="leak.src")
+
+    build(tmp_path, more=more)
+    got = simulator(tmp_path, edit=pump).run(rate=20)
+    assert_close(got, plain(tmp_path, start=0.5), 1e-12)
+
+
 def test_an_edit_that_changes_nothing_is_refused(site):
     model = simulator(site, edit=lambda flow, transport, a: None)
     with pytest.raises(ValueError, match="'a' of edit changes nothing"):

@@ -92,7 +92,8 @@ def parse(content: bytes) -> list[Block]:
 
 
 def render(blocks: Iterable[Block]) -> bytes:
-    return "".join(
+    # Without a blank line between them, FloPy silently skips every other period block.
+    return "\n".join(
         "\n".join([f"BEGIN {block.name} {block.label}", *block.lines, f"END {block.name}\n"])
         for block in blocks
     ).encode("utf-8", "surrogateescape")

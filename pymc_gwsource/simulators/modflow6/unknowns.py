@@ -13,7 +13,7 @@ Values = Mapping[str, np.ndarray]
 
 def inputs_of(slots: Iterable[Slot]) -> dict[str, Input]:
     inputs: dict[str, Input] = {}
-    for slot, name, index in ((slot, *unknown) for slot in slots for unknown in slot.unknowns):
+    for slot, name, index in ((each, *unknown) for each in slots for unknown in each.unknowns):
         spec = Input(slot.known[index].shape, slot.unit, slot.positive, slot.rate_of)
         earlier = inputs.setdefault(name, spec)
         if earlier.shape != spec.shape:
