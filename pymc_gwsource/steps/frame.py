@@ -11,6 +11,8 @@ from .loops import PLAIN, REACH
 
 #: Only this many leading coordinates may bend later ones, which bounds the cost of a move.
 MOST_BENDING = 10
+#: A term is kept when its square is this many times its sampling variance.
+SIGNIFICANCE = 1.5
 
 
 def n_terms(bending: int) -> int:
@@ -120,14 +122,16 @@ def _bent(path: np.ndarray, frame: Frame, effective: float) -> Frame:
     """`frame` with those quadratic terms that stand out from the noise of `effective` draws."""
     u = frame.whiten(path)
     size = u.shape[1]
-    bending = sum(3 * n_terms(m + 1) < effective for m in range(min(size - 1, MOST_BENDING)))
+    # Narrow directions, which the terms explain, mix faster than `effective` suggests.
+    affordable = min(2 * effective, len(u) / 10)
+    bending = sum(n_terms(m + 1) < affordable for m in range(min(size - 1, MOST_BENDING)))
     terms = _terms(u, n_terms(bending))
     root = np.linalg.cholesky(terms.T @ terms / len(u) + 1e-6 * np.eye(terms.shape[1]))
     slopes = solve_triangular(root, terms.T @ u / len(u), lower=True).T
     slopes *= np.arange(terms.shape[1]) < n_terms(np.arange(size))[:, None]
     variance = u.var(axis=0) + 1e-12
     noise = (variance - np.sum(slopes**2, axis=1)).clip(min=0)[:, None] / effective
-    slopes *= (1 - 4 * noise / (slopes**2 + 1e-300)).clip(min=0)
+    slopes *= (1 - SIGNIFICANCE * noise / (slopes**2 + 1e-300)).clip(min=0)
     bends = solve_triangular(root.T, slopes.T).T
     widths = np.sqrt(((u - terms @ bends.T).var(axis=0) + 1e-12) / variance)
     return Frame(frame.centre, frame.axes, bends, widths)
