@@ -22,10 +22,12 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_defa
 
 _OUTLIER = 6.0  # a surprise of this many standard deviations is trusted by half
 _DOUBT = 4.0  # an outlier widens the filter, so that a lasting shift is followed in the end
-_KERNEL_VERSION = 2  # PyTensor's cache does not see the source: raise this with every edit
+_KERNEL_VERSION = 3  # PyTensor's cache does not see the source: raise this with every edit
+# A sampler tries absurd values too, and those must give NaN instead of raising.
+_compiled = numba.njit(cache=True, error_model="numpy")
 
 
-@numba.njit(cache=True)
+@_compiled
 def _update(surprise: float, censored: bool) -> tuple[float, float, float, float]:
     """How far a row moves the mean and narrows the variance, and the slopes of both."""
     shift, narrowing, d_narrowing = surprise, 1.0, 0.0
@@ -43,7 +45,7 @@ def _update(surprise: float, censored: bool) -> tuple[float, float, float, float
     )
 
 
-@numba.njit(cache=True)
+@_compiled
 def _sweep(given: Any, share: Any, memory: Any, order: Any, censored: Any, drawing: bool) -> Any:
     """Each row's residual, surprise and spread, and the state that the row before it left."""
     record = np.empty((5, given.size))
@@ -61,19 +63,19 @@ def _sweep(given: Any, share: Any, memory: Any, order: Any, censored: Any, drawi
     return record
 
 
-@numba.njit(cache=True)
+@_compiled
 def _surprises(residual: Any, share: Any, memory: Any, order: Any, censored: Any) -> Any:
     record = _sweep(residual, share, memory, order, censored, False)
     return record[1].copy(), record[2].copy()
 
 
-@numba.njit(cache=True)
+@_compiled
 def _residuals(surprise: Any, share: Any, memory: Any, order: Any, censored: Any) -> Any:
     record = _sweep(surprise, share, memory, order, censored, True)
     return record[0].copy(), record[2].copy()
 
 
-@numba.njit(cache=True)
+@_compiled
 def _gradients(
     residual: Any, share: Any, memory: Any, order: Any, censored: Any, d_surprises: Any,
     d_spreads: Any,

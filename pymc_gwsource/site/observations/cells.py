@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from .columns import key
 
@@ -17,10 +20,11 @@ _WRITTEN = {
     ".": r"[+-]?([1-9]\d{0,2}([, ']\d{3})+|\d*)(\.\d*)?([eE][+-]?\d+)?",
     ",": r"[+-]?([1-9]\d{0,2}([. ']\d{3})+|\d*)(,\d*)?([eE][+-]?\d+)?",
 }
-_RESULT = (
-    r"^(?P<before>(?:[Nn]\.?[Dd]\.?|BDL|LT|[EJU])?\s*(?:[<≤>≥]=?|\(|=)?)\s*"
+_TYPOGRAPHY = str.maketrans("−\u00a0\u2009\u202f", "-   ")
+_RESULT = re.compile(
+    r"(?P<before>(?:[Nn]\.?[Dd]\.?|BDL|LT|[EJU])?\s*(?:[<≤>≥]=?|\(|=)?)\s*"
     r"(?P<number>[+-]?[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?(?:[eE][+-]?[0-9]+)?)\s*\)?\s*"
-    r"(?:(?P<unit>\S{1,4}/\S{1,3}|pp[mb]|m|ft)|(?P<after>[BDEHJKNQRUbdjnu]{1,3}[*+-]?|\*+))?$"
+    r"(?:(?P<unit>[A-Za-zµμ]{1,4}/\w{1,3}|pp[mb]|m|ft)|(?P<after>[BDEHJKNQRUbdjnu]{1,3}[*+-]?|\*+))?"
 )
 _NON_DETECT = re.compile(
     r"(n\.?d\.?\s*)?[<≤]=?[\s\d.,]*[a-z]{0,3}|n[./]?d\.? ?\(?|b\.?[dqr]\.?l\.?|b?lo[dq]|lt"
@@ -39,30 +43,48 @@ def per_text(column: pd.Series, function: Callable[[pd.Series], Any]) -> Any:
     return result.take(codes).set_axis(column.index)
 
 
-def matches(column: pd.Series, pattern: str) -> pd.Series:
-    """Which cells, in lower case, are just `pattern`."""
-    texts = pd.Series(column.unique())
-    return column.isin(texts[texts.str.lower().str.fullmatch(pattern)].tolist())
+def matches(column: pd.Series, pattern: str) -> np.ndarray:
+    """Which cells are just `pattern`, in any case."""
+    # Where texts repeat, it is quicker to look at each only once.
+    if len(column) > 1000 and column.iloc[:1000].nunique() < 900:
+        texts = pd.Series(column.unique())
+        return among(column, texts[texts.str.fullmatch(pattern, case=False)].tolist())
+    return column.str.fullmatch(pattern, case=False).to_numpy()
 
 
-def refuse(bad: pd.Series, column: pd.Series, fault: str) -> None:
+def among(column: pd.Series, texts: list[str]) -> np.ndarray:
+    return column.isin(texts).to_numpy() if texts else np.zeros(len(column), bool)
+
+
+def refuse(bad: Any, column: pd.Series, fault: str) -> None:
     """Raise for the first `bad` row, quoting its cell in `column`."""
     if bad.any():
-        row = bad.idxmax()
+        row = column.index[np.argmax(bad)]
         raise ValueError(f"Row {row} has {column[row]!r} under {column.name!r}, {fault}")
 
 
-def meaning(flags: pd.Series) -> pd.Series:
-    """What each qualifier says: ``<`` (not detected), ``>``, ``rejected`` or nothing."""
+class Flag(IntEnum):
+    """What a qualifier says. Of several on one result, the highest counts."""
 
-    def one(flag: str) -> str:
-        if _NON_DETECT.fullmatch(flag):
-            return "<"
-        if re.fullmatch(r"[>≥]=?|gt|present above .*", flag):
-            return ">"
-        return "rejected" if flag in ("r", "ur", "rejected") else ""
+    NONE = 0
+    ABOVE = 1
+    BELOW = 2
+    REJECTED = 3
 
-    return flags.str.lower().str.strip().map(one).astype(TEXT)
+    @classmethod
+    def of(cls, qualifier: str) -> "Flag":
+        text = qualifier.lower().strip()
+        if text in ("r", "ur", "rejected"):
+            return cls.REJECTED
+        if _NON_DETECT.fullmatch(text):
+            return cls.BELOW
+        return cls.ABOVE if re.fullmatch(r"[>≥]=?|gt|present above .*", text) else cls.NONE
+
+
+def flags(column: pd.Series) -> np.ndarray:
+    """The `Flag` of each cell."""
+    codes, texts = pd.factorize(column)
+    return np.array([Flag.of(text) for text in texts.tolist()], np.int8)[codes]
 
 
 @dataclass(frozen=True)
@@ -83,21 +105,20 @@ class Numbers:
         `whole` is the column with the rows of all analytes, which may show the decimal mark.
         """
 
-        def read(texts: pd.Series) -> pd.DataFrame:
-            parts, plain = _split(texts)
-            written = parts["number"]
-            # Plain numbers need no more thought, unless a point may separate thousands.
-            doubted = self.semicolons or self.decimal == "," or _holds_comma(whole)
-            odd = (written != "") & (~plain | doubted)
-            if odd.any():
-                written = written.mask(odd, self._plain(written[odd], whole))
-            number = written.where(written != "").astype("float64[pyarrow]").astype(float)
-            unread = texts.str.contains(r"\pN") & ~np.isfinite(number)
-            return parts.assign(number=number, unread=unread)
-
-        parts = per_text(column, read)
-        refuse(parts.pop("unread"), column, "which is not a number. Correct it, or empty the cell.")
-        return parts
+        codes, distinct = pd.factorize(column)
+        texts = pd.Series(distinct)
+        written, flag, unit = _split(texts)
+        # Plain numbers need no more thought, unless a point may separate thousands.
+        doubted = self.semicolons or self.decimal == "," or _holds_comma(whole)
+        odd = (written != "") & (doubted | ~written.str.fullmatch(_PLAIN))
+        if odd.any():
+            written = written.mask(odd, self._plain(written[odd], whole))
+        number = _as_floats(written)
+        unread = ~np.isfinite(number)
+        unread[unread] = texts[unread].str.contains(r"\pN")
+        refuse(unread[codes], column, "which is not a number. Correct it, or empty the cell.")
+        parts = {"number": number[codes], "flag": flag[codes], "unit": unit.take(codes)}
+        return pd.DataFrame(parts, column.index, copy=False)
 
     def _plain(self, written: pd.Series, whole: pd.Series) -> pd.Series:
         """The numbers with a decimal point and no separators; empty if they are malformed."""
@@ -105,7 +126,7 @@ class Numbers:
         either = written.str.fullmatch(EITHER_MARK)
         decimal = self.decimal
         if decimal is None and either.any():
-            shown = _fitting_marks(_split(pd.Series(whole.unique()))[0]["number"])
+            shown = _fitting_marks(_split(pd.Series(whole.unique()))[0])
             marks = [mark for mark in shown if (shown[mark] & (shown.sum(axis=1) == 1)).any()]
             if len(marks) != 1:
                 example = written[either].iloc[0]
@@ -120,39 +141,53 @@ class Numbers:
 
 
 def _holds_comma(column: pd.Series) -> bool:
-    with_comma = column[column.str.contains(",", regex=False)]
-    return bool(with_comma.str.contains(r"\d,\d").any())
+    with_comma = column.str.contains(",", regex=False)
+    return bool(with_comma.any() and column[with_comma].str.contains(r"\d,\d").any())
 
 
 def _fitting_marks(written: pd.Series) -> pd.DataFrame:
     return pd.DataFrame({mark: written.str.fullmatch(form) for mark, form in _WRITTEN.items()})
 
 
-def _split(texts: pd.Series) -> tuple[pd.DataFrame, pd.Series]:
-    """The text of each result's number, its flag and its unit; and which are just a number."""
-    plain = texts.str.fullmatch(_PLAIN)
-    rest = texts[~plain].str.replace("−", "-").str.replace("[\u00a0\u2009\u202f]", " ", regex=True)
-    found = rest.str.extract(_RESULT).astype(TEXT)
-    # Brackets alone may mean a negative number, a limit or an estimate.
-    found = found.mask(found["before"] == "(").fillna("")
-    before = meaning(found["before"].where(found["number"] != "", rest))
-    flag = before.where(before != "", meaning(found["after"]))
-    found = found[["number", "unit"]].assign(flag=flag).reindex(texts.index, fill_value="")
-    return found.assign(number=texts.where(plain, found["number"])), plain
+def _split(texts: pd.Series) -> tuple[pd.Series, np.ndarray, pd.Categorical]:
+    """The text of each result's number, its flag and its unit."""
+    flag, units = np.zeros(len(texts), np.int8), np.full(len(texts), "", object)
+    rest = np.flatnonzero(~texts.str.fullmatch(_PLAIN).to_numpy())
+    numbers = [""] * len(rest)
+    for place, (row, text) in enumerate(zip(rest, texts.iloc[rest].tolist(), strict=True)):
+        found = _RESULT.fullmatch(text.translate(_TYPOGRAPHY))
+        # Brackets alone may mean a negative number, a limit or an estimate.
+        if found and found["before"] != "(":
+            numbers[place], units[row] = found["number"], found["unit"] or ""
+            flag[row] = max(Flag.of(found["before"]), Flag.of(found["after"] or ""))
+        else:
+            flag[row] = Flag.of(text)
+    written = texts.copy()
+    written.iloc[rest] = numbers
+    return written, flag, pd.Categorical(units)
 
 
-def inferred(column: pd.Series) -> pd.Series:
+def _as_floats(texts: pd.Series) -> np.ndarray:
+    return texts.where(texts != "").astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+
+
+def inferred(column: pd.Series) -> Any:
     """A column as numbers if that loses nothing, such as an identifier's leading zeros."""
     number = r"(-?(0|[1-9][0-9]{0,13})(\.[0-9]+)?([eE][+-]?[0-9]+)?)?"
-    filled = column.where(column != "")
-    numeric = all(part.str.fullmatch(number).all() for part in (column.iloc[:100], column))
-    if not numeric or filled.isna().all():
-        return filled
-    return filled.astype("float64[pyarrow]").astype(float)
+    empty = (column == "").to_numpy()
+    if not empty.all() and re.fullmatch(number, column.iloc[empty.argmin()]):
+        codes, texts = pd.factorize(column)
+        if texts.str.fullmatch(number).all():
+            return pd.Series(_as_floats(pd.Series(texts))[codes], column.index)
+    return column.mask(empty) if empty.any() else column
 
 
 def times(
-    column: pd.Series, whole: pd.Series, dayfirst: bool | None, elapsed: bool | None, numbers: Numbers
+    column: pd.Series,
+    whole: pd.Series,
+    dayfirst: bool | None,
+    elapsed: bool | None,
+    numbers: Numbers,
 ) -> pd.Series:
     """Dates, or elapsed times as numbers. `whole` may show whether the day comes first."""
     if elapsed is None:
@@ -162,6 +197,8 @@ def times(
         result = numbers.results(column, whole)["number"]
         refuse(result.isna(), column, "which is not an elapsed time.")
         return result
+    with suppress(pa.ArrowInvalid):  # strict ISO dates, the usual case, are read far faster
+        return pd.Series(np.asarray(pa.array(column).cast(pa.timestamp("us"))), column.index)
     result = per_text(column, lambda texts: _dates(texts, whole, dayfirst))
     refuse(
         result.isna(),

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 # The usual names for each role, as keys, best first. They include those of USGS NWIS, the Water
 # Quality Portal, EQuIS, ESdat, GWSDAT and MANAGES.
@@ -56,11 +57,13 @@ _UNIT_IN_NAME = re.compile(
 _LOOKS_LIKE_UNIT = re.compile(r"\S+ ?/ ?\S+.*|pp[mbt]|(m|ft|feet|d|days|y|years)\b.*|%", re.I)
 
 
+@lru_cache(maxsize=4096)
 def key(text: str) -> str:
     """A name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
+@lru_cache(maxsize=4096)
 def split_unit(heading: str) -> tuple[str, str]:
     """``Benzene (µg/L)`` and ``benzene_ug_l`` as a name and a unit; the unit may be empty."""
     match = _UNIT_IN_NAME.fullmatch(heading) if len(heading) < 200 else None

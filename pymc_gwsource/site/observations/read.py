@@ -3,14 +3,14 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .cells import Numbers, inferred, matches, per_text, refuse, times
 from .columns import PLACE, Names, key
-from .results import SUMMARY, Selection, parse, select
+from .results import SUMMARY, Selection, parse, select, without
 from .sheet import Sheet, read_sheet
 
 _OWN_COLUMNS = ("well", "time", "value", "censored", "sigma", "quantity", "unit")
@@ -76,16 +76,12 @@ def read_observations(
         numbers, parts, omitted = Numbers(decimal, table.semicolons), [], []
         for quantity, (wanted, to_unit, limit) in picks.items():
             selection = select(table, names, wanted)
-            cells = selection.cells
-            reason = _not_samples(cells, names)
-            selection = replace(selection, cells=cells[reason == ""] if (reason != "").any() else cells)
-            rows = parse(selection, table, numbers, to_unit, limit)
-            reason = pd.concat([reason[reason != ""], rows["reason"][rows["reason"] != ""]])
-            rows = rows[rows.pop("reason") == ""].assign(quantity=quantity)
+            selection.cells, not_samples = _samples(selection.cells, names)
+            rows, unusable = parse(selection, table, numbers, to_unit, limit)
             rows = _placed(rows, table, names, numbers, time, dayfirst, elapsed)
-            repeats = _repeats(rows, selection, by_column=selection.wide and bool(names.first("analyte", cells)))
-            omitted += [reason, pd.Series("duplicate", repeats)]
-            parts.append(_with_other_columns(rows.drop(repeats), selection, names))
+            rows, repeats = without(rows, {"duplicate": _repeats(rows, selection, names)})
+            omitted += [not_samples, unusable, repeats]
+            parts.append(_with_other_columns(rows.assign(quantity=quantity), selection, names))
         reasons = pd.concat(omitted)
         if left_out:
             return _listing(table.cells, reasons, pd.concat(parts).index)
@@ -117,7 +113,9 @@ def _naming(source: Any) -> Iterator[None]:
 
 def _check_columns(table: Sheet, names: Names, time: Any, joined: bool) -> None:
     headings = list(table.cells.columns)
-    named = [role for role, given in names.named.items() if given and not (joined and role in PLACE)]
+    named = [
+        role for role, given in names.named.items() if given and not (joined and role in PLACE)
+    ]
     for role in ["well", *named, *["time"] * (time is None)]:
         if not names.first(role, headings):
             raise ValueError(
@@ -131,20 +129,19 @@ def _check_columns(table: Sheet, names: Names, time: Any, joined: bool) -> None:
         )
 
 
-def _not_samples(cells: pd.DataFrame, names: Names) -> pd.Series:
-    """Why a row is no sample of the aquifer, or ''."""
+def _samples(cells: pd.DataFrame, names: Names) -> tuple[pd.DataFrame, pd.Series]:
+    """The rows that are samples of the aquifer, and why the others are not."""
     wells = names.all("well", cells)
-    reason = pd.Series("", cells.index, cells.dtypes.iloc[0])
-    for heading in wells:
-        reason[matches(cells[heading], _BLANK)] = "blank or spike"
+    controls = [matches(cells[heading], _BLANK) for heading in wells]
     for heading in names.all("sample_type", cells):
         codes = _CODES.get(key(heading), _CONTROL_CODES)
-        reason[matches(cells[heading], f"{_BLANK}|.*spike.*|{codes}")] = "blank or spike"
-    reason[matches(cells[wells[0]], SUMMARY)] = "summary line"
-    if len(nameless := cells[cells[wells[0]] == ""]):
-        reason[nameless.index[matches(nameless.iloc[:, 0], SUMMARY)]] = "summary line"
-        reason[nameless.index[(nameless == "").all(axis=1)]] = "empty row"
-    return reason
+        controls.append(matches(cells[heading], f"{_BLANK}|.*spike.*|{codes}"))
+    summary, empty = matches(cells[wells[0]], SUMMARY), (cells[wells[0]] == "").to_numpy(copy=True)
+    if empty.any():
+        summary = summary | (empty & matches(cells.iloc[:, 0], SUMMARY))
+        empty[empty] = (cells[empty] == "").all(axis=1)
+    faults = {"empty row": empty, "summary line": summary, "blank or spike": np.any(controls, 0)}
+    return without(cells, faults)
 
 
 def _placed(
@@ -172,13 +169,16 @@ def _placed(
     return rows.assign(well=well, time=time, **place)
 
 
-def _repeats(rows: pd.DataFrame, selection: Selection, by_column: bool) -> pd.Index:
+def _repeats(rows: pd.DataFrame, selection: Selection, names: Names) -> np.ndarray:
     """Exact copies of earlier rows. In a long table, a column of heads repeats for each analyte."""
-    alike = rows[["well", "time", "value"]]
-    if by_column:
-        return rows.index[alike.duplicated()]
-    suspects = selection.cells.loc[rows.index[alike.duplicated(keep=False)]]
-    return suspects.index[suspects.duplicated()]
+    if selection.wide and names.first("analyte", selection.cells):
+        return rows.duplicated(["well", "time", "value"]).to_numpy()
+    # Comparing text is slow, so only rows that agree in time and value are compared.
+    value, time = (rows[name].to_numpy().view(np.int64) for name in ("value", "time"))
+    repeated = pd.Index(value * 31 + time).duplicated(keep=False)
+    if repeated.any():
+        repeated[repeated] = selection.cells.loc[rows.index[repeated]].duplicated()
+    return repeated
 
 
 def _with_other_columns(rows: pd.DataFrame, selection: Selection, names: Names) -> pd.DataFrame:
@@ -196,17 +196,22 @@ def _with_other_columns(rows: pd.DataFrame, selection: Selection, names: Names) 
 
 def _one_spelling(wells: pd.Series) -> pd.Series:
     """Names that differ only in case are one well, under its commonest spelling."""
-    spellings = wells.value_counts().index.to_series()
-    usual = spellings.groupby(spellings.str.casefold()).transform("first")
-    return wells if usual.equals(spellings) else per_text(wells, lambda texts: texts.map(usual))
+    spellings = wells.value_counts().index.tolist()
+    usual = {spelling.casefold(): spelling for spelling in reversed(spellings)}
+    if len(usual) == len(spellings):
+        return wells
+    return per_text(wells, lambda texts: texts.str.casefold().map(usual))
 
 
 def _listing(cells: pd.DataFrame, reasons: pd.Series, kept: pd.Index) -> pd.DataFrame:
     others = cells.drop(kept.union(reasons.index).unique())
     unpicked = (others == "").all(axis=1).map({True: "empty row", False: "another analyte"})
     reasons = pd.concat([reasons, unpicked]).sort_index(kind="stable")
-    listing = pd.DataFrame({"row": reasons.index, "reason": reasons.to_numpy()})
-    return listing.join(cells.loc[reasons.index].reset_index(drop=True), rsuffix=" in file")
+    listing = cells.loc[reasons.index].rename(
+        columns={"row": "row in file", "reason": "reason in file"}
+    )
+    listing.insert(0, "reason", reasons.array)
+    return listing.reset_index(names="row")
 
 
 def _check_coordinates(rows: pd.DataFrame) -> None:
@@ -233,11 +238,14 @@ def _joined(
                 f"No {role} column was found among {list(cells.columns)}. Name it with "
                 f"columns={{{role!r}: ...}}. Coordinates are the model's, not degrees."
             )
-    ids, wanted = cells[found["well"]].str.casefold(), per_text(rows["well"], lambda texts: texts.str.casefold())
+    ids, wanted = (
+        cells[found["well"]].str.casefold(),
+        per_text(rows["well"], lambda texts: texts.str.casefold()),
+    )
     listed = cells[ids.isin(wanted.unique())].drop_duplicates()
     refuse(
         ids[listed.index].duplicated(),
-        cells[found["well"]],
+        listed[found["well"]],
         "as an earlier row does, so the join would multiply its samples. Keep one row per well.",
     )
     numbers = Numbers(decimal, table.semicolons)

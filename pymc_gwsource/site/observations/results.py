@@ -4,19 +4,20 @@ import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..units import factor
-from .cells import TEXT, Numbers, matches, meaning, per_text, refuse
+from .cells import TEXT, Flag, Numbers, flags, matches, per_text, refuse
 from .columns import RESULT, Names, key, keys_of, split_unit
 from .sheet import Sheet
 
 #: Labels of a line of totals or standards.
 SUMMARY = r"((grand )?total|sum|count|mean|average|median|min(imum)?|max(imum)?|mcl|standard)s?:?"
 _YES, _NO = r"y|yes|true|t|1(\.0)?", r"n|no|false|f|0(\.0)?"
-_NON_DETECT_CODES = ["U", "UJ", "ND"]
+_NON_DETECT_CODES = {"U", "UJ", "ND"}
 
 
 @dataclass
@@ -49,13 +50,20 @@ def select(sheet: Sheet, names: Names, analytes: list[str]) -> Selection:
     if own:
         columns["value"], wanted = own, set()
     elif len(twins := [h for h in columns["value"] if key(h) == key(columns["value"][0])]) > 1:
-        raise ValueError(f"{len(twins)} columns are named {twins[0]!r}. Name each after its analyte.")
+        raise ValueError(
+            f"{len(twins)} columns are named {twins[0]!r}. Name each after its analyte."
+        )
     label = names.first("analyte", headings)
     if label is None and wanted:
         label = next((h for h in headings if wanted & set(map(key, cells[h].unique()))), None)
     if label is not None:
-        cells = _rows_of(cells, label, wanted, analytes, names.all("well", headings)[:1] + columns["value"][:1])
-    elif wanted and cells.duplicated([*names.all("well", headings), *names.all("time", headings)]).any():
+        cells = _rows_of(
+            cells, label, wanted, analytes, names.all("well", headings)[:1] + columns["value"][:1]
+        )
+    elif (
+        wanted
+        and cells.duplicated([*names.all("well", headings), *names.all("time", headings)]).any()
+    ):
         raise ValueError(
             f"{analytes} is nowhere in the table. If it holds one analyte only, leave analyte= out."
         )
@@ -83,21 +91,19 @@ def _rows_of(
                 f"{'The nearest are' if near else 'There are'} {near or list(present)[:50]}."
             )
     unnamed = cells.loc[cells[label] == "", needed]
-    refuse(
-        (unnamed != "").all(axis=1) & ~matches(unnamed[needed[0]], SUMMARY),
-        cells[label],
-        "beside a result. Fill in its analyte.",
-    )
+    if len(unnamed):
+        lost = (unnamed != "").all(axis=1) & ~matches(unnamed[needed[0]], SUMMARY)
+        refuse(lost, cells[label].loc[lost.index], "beside a result. Fill in its analyte.")
     chosen = [name for name in present if not wanted or keys_of(name) & wanted]
-    return cells[cells[label].isin(chosen)]
+    picked = cells[label].isin(chosen)
+    return cells if picked.all() else cells[picked]
 
 
 def _holds_qualifiers(column: pd.Series) -> bool:
-    marks = column[column.isin(["<", *_NON_DETECT_CODES])]
-    if marks.empty or (marks == "<").any():
-        return not marks.empty
-    others = column.drop(marks.index)
-    return bool(len(others) and others.isin(["", "=", "J", "E", "B", "D", "R"]).all())
+    if max(map(len, column.iloc[:100].tolist()), default=0) > 2:
+        return False
+    codes, others = set(column.unique()), {"", "=", "J", "E", "B", "D", "R"}
+    return "<" in codes or bool(codes & others and set() < codes - others <= _NON_DETECT_CODES)
 
 
 def _holds_units(column: pd.Series) -> bool:
@@ -127,7 +133,7 @@ def _beside(heading: str, cells: pd.DataFrame, names: Names) -> dict[str, list[s
         if not columns[role] and len(lone := names.all(role, headings)) == 1:
             if role == "unit":
                 columns[role] = lone
-            elif role != "qualifier" or (per_text(cells[lone[0]], meaning) != "").any():
+            elif role != "qualifier" or flags(cells[lone[0]]).any():
                 raise ValueError(
                     f"It is not clear whether {lone[0]!r} describes {heading!r}. Give "
                     f"columns={{{role!r}: {lone[0]!r}}} if it does, and {{{role!r}: None}} if not."
@@ -137,14 +143,14 @@ def _beside(heading: str, cells: pd.DataFrame, names: Names) -> dict[str, list[s
 
 def parse(
     selection: Selection, sheet: Sheet, numbers: Numbers, unit: str | None, limit: float | None
-) -> pd.DataFrame:
-    """``value``, ``censored``, ``sigma`` and ``unit``; and a ``reason`` where there is no value."""
+) -> tuple[pd.DataFrame, pd.Series]:
+    """The usable rows' ``value``, ``censored``, ``unit`` and ``sigma``; why the others are not."""
     cells, columns = selection.cells, selection.columns
 
     def read(role: str, rows: pd.DataFrame) -> pd.DataFrame:
         return numbers.results(rows[columns[role][0]], sheet.cells[columns[role][0]])
 
-    def units_of(role: str, found: pd.DataFrame, unit_role: str, default: pd.Series | str) -> pd.Series:
+    def units_of(role: str, found: pd.DataFrame, unit_role: str, default: Any) -> pd.Series:
         """The unit in the cell, or else in a column of units, or else in the header."""
         units = found["unit"]
         for heading in columns[unit_role][:1]:
@@ -152,54 +158,70 @@ def parse(
         return _filled(units, sheet.units[columns[role][0]] or default)
 
     found = read("value", cells)
-    value, flag, units = found["number"], found["flag"], units_of("value", found, "unit", "")
+    value, flag = found["number"], found["flag"].to_numpy()
+    units = units_of("value", found, "unit", "")
     if selection.label and (units == "").any():
-        named = per_text(cells[selection.label], lambda texts: texts.map(lambda text: split_unit(text)[1]).astype(TEXT))
+        named = per_text(
+            cells[selection.label], lambda texts: texts.map(lambda text: split_unit(text)[1])
+        )
         units = _filled(units, named)
-    stated = flag == "<"  # the number is the limit, whatever a column of limits says
+    stated = flag == Flag.BELOW  # the number is the limit, whatever a column of limits says
     for heading in columns["qualifier"] + columns["censored"]:
-        said = per_text(cells[heading], meaning)
-        flag = _filled(flag, said).mask(said == "rejected", "rejected")
-        stated |= cells[heading] == "<"
+        flag = np.maximum(flag, flags(cells[heading]))
+        stated |= (cells[heading] == "<").to_numpy()
     for role, words in (("censored", _YES), ("detected", _NO)):
         for heading in columns[role]:
-            flag = flag.mask(matches(cells[heading], words) & (flag == ""), "<")
-    censored = flag == "<"
+            flag = np.where(matches(cells[heading], words) & (flag == Flag.NONE), Flag.BELOW, flag)
+    censored = flag == Flag.BELOW
 
-    limits = pd.DataFrame({"number": [], "unit": pd.Series(dtype=TEXT)})
-    if columns["limit"]:
-        limits = read("limit", cells[censored & ~(stated & (value > 0))])
+    limits, in_use = None, units[value.notna()] if value.hasnans else units
+    if columns["limit"] and (unstated := censored & ~(stated & (value > 0))).any():
+        limits = read("limit", cells[unstated])
         limits["unit"] = units_of("limit", limits, "limit_unit", units)
         limits = limits[limits["number"] > 0]
-    unit, scale = _conversion(pd.concat([units[value.notna()], limits["unit"]]), unit)
-    scales = per_text(units, lambda texts: texts.map(scale).astype(float))
-    value = value * scales
-    value[limits.index] = np.fmax(value[limits.index], limits["number"] * limits["unit"].map(scale).astype(float))
-    value = value.mask(censored & ~(value > 0), np.nan if limit is None else limit)
+        in_use = pd.concat([in_use.astype(TEXT), limits["unit"].astype(TEXT)])
+    unit, scale = _conversion(in_use, unit)
 
-    result = pd.DataFrame({"value": value, "censored": censored.astype(bool)})
+    def factors(texts: pd.Series) -> np.ndarray:
+        return np.array([scale.get(name, np.nan) for name in texts.cat.categories])[texts.cat.codes]
+
+    value = value * factors(units)
+    if limits is not None:
+        value[limits.index] = np.fmax(
+            value[limits.index], limits["number"] * factors(limits["unit"])
+        )
+    value = np.where(censored & ~(value > 0), np.nan if limit is None else limit, value)
+    result = {"value": value, "censored": censored, "unit": unit}
     if columns["sigma"] and (cells[columns["sigma"][0]] != "").any():
-        result["sigma"] = read("sigma", cells)["number"] * scales
-    reason = pd.Series("", cells.index, TEXT)
-    for unusable, why in (
-        (value.isna(), "no result"),
-        (value.isna() & censored, "non-detect without a limit"),
-        (flag == ">", "above the measuring range"),
-        (flag == "rejected", "rejected by the laboratory"),
-    ):
-        reason = reason.mask(unusable, why) if unusable.any() else reason
-    return result.assign(unit=unit, reason=reason)
+        result["sigma"] = read("sigma", cells)["number"] * factors(units)
+    unusable = {
+        "rejected by the laboratory": flag == Flag.REJECTED,
+        "above the measuring range": flag == Flag.ABOVE,
+        "non-detect without a limit": np.isnan(value) & censored,
+        "no result": np.isnan(value),
+    }
+    return without(pd.DataFrame(result, cells.index), unusable)
+
+
+def without(rows: pd.DataFrame, faults: dict[str, np.ndarray]) -> tuple[pd.DataFrame, pd.Series]:
+    """The rows that have none of the `faults`, and for each of the others its first."""
+    fault = np.select(list(faults.values()), range(len(faults)), -1)
+    reasons = pd.Series(np.array(list(faults))[fault[fault >= 0]], rows.index[fault >= 0], TEXT)
+    return rows[fault < 0] if len(reasons) else rows, reasons
 
 
 def _filled(texts: pd.Series, others: pd.Series | str) -> pd.Series:
-    return texts.where(texts != "", others)
+    """`texts`, as categories, with `others` where they are empty."""
+    empty = texts == ""
+    if not empty.any():
+        return texts
+    filled = pd.Series(others, texts.index, TEXT)
+    return (filled if empty.all() else filled.where(empty, texts.astype(TEXT))).astype("category")
 
 
-def _conversion(
-    units: pd.Series, target: str | None
-) -> tuple[str, dict[str, float]]:
+def _conversion(units: pd.Series, target: str | None) -> tuple[str, dict[str, float]]:
     """The unit of the results, by default the commonest, and the factor from each unit to it."""
-    present = list(units.value_counts().index)
+    present = [unit for unit, count in units.value_counts().items() if count]
     if "" in present and len(present) > 1:
         raise ValueError(f"Row {(units == '').idxmax()} has a result but no unit. Fill it in.")
     target = target or next(iter(present), "")
@@ -211,7 +233,9 @@ def _conversion(
     for unit in present:
         same = unit.casefold() in ("", target.casefold())
         try:
-            scale[unit] = 1.0 if same else factor(re.sub(basis, "", unit), re.sub(basis, "", target))
+            scale[unit] = (
+                1.0 if same else factor(re.sub(basis, "", unit), re.sub(basis, "", target))
+            )
         except ValueError as error:
             raise ValueError(f"Row {(units == unit).idxmax()}: {error}") from None
     return target, scale

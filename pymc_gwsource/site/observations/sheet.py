@@ -12,7 +12,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -65,7 +64,9 @@ def read_sheet(
         grid, position = _grid(sheets[best[0]]), -fits[best[0]][2]
     else:
         text = _text(Path(source), encoding)
-        tops = {mark: _top_rows(text, mark) for mark in ",;\t|"}
+        tops = {
+            mark: _top_rows(text, mark) for mark in ",;\t|" if mark == "," or mark in text[:10_000]
+        }
         fits = {mark: header(rows) for mark, rows in tops.items()}
         separator = max(fits, key=lambda mark: fits[mark][:2])
         width = max(map(len, tops[separator]), default=0)
@@ -101,10 +102,10 @@ def _delimited(text: str, separator: str, width: int) -> pd.DataFrame:
     _refuse_above(text.count("\n") * width, MAX_CELLS, "cells")
     if '"' in text and f'{separator} "' in text:  # Arrow sees no quote after a space
         text = re.sub(f'("[^"]*")|({re.escape(separator)}) +(?=")', r"\1\2", text)
-    uneven: dict[int, list[str]] = {}
+    uneven: dict[int, str] = {}
 
     def set_aside(row: Any) -> str:
-        uneven[row.number] = next(csv.reader([row.text], delimiter=separator))
+        uneven[row.number] = row.text
         return "skip"
 
     names = [str(column) for column in range(width)]
@@ -119,13 +120,16 @@ def _delimited(text: str, separator: str, width: int) -> pd.DataFrame:
     )  # fmt: skip
     grid = table.to_pandas(types_mapper=lambda _: TEXT).set_axis(range(width), axis=1)
     # An open quote swallows the rest of the file, down to its last line end.
-    last = uneven.get(len(grid) + len(uneven)) or grid.iloc[-1]
-    if any("\n" in cell for cell in last) and text.count('"') % 2:
-        raise ValueError(f"Row {len(grid) + len(uneven)} opens a quote that is never closed.")
-    numbers = np.arange(1, len(grid) + len(uneven) + 1)
-    grid.index = np.delete(numbers, [number - 1 for number in uneven])
+    last = len(grid) + len(uneven)
+    suspect = '"' in uneven[last] if last in uneven else "\n" in grid.iloc[-1, -1]
+    if suspect and text.count('"') % 2:
+        raise ValueError(f"Row {last} opens a quote that is never closed.")
+    grid.index = pd.RangeIndex(1, last + 1).difference(list(uneven))
     if uneven:
-        grid = pd.concat([grid, _grid(list(uneven.values())).set_axis(list(uneven))])
+        _refuse_above(max(map(len, uneven.values())), csv.field_size_limit(), "characters in a row")
+        rows = [next(csv.reader([row], delimiter=separator)) for row in uneven.values()]
+        _refuse_above(last * max(map(len, rows)), MAX_CELLS, "cells")
+        grid = pd.concat([grid, _grid(rows).set_axis(list(uneven))])
         grid = grid.sort_index(kind="stable").fillna("")
     return grid
 
@@ -168,8 +172,10 @@ def _as_text(value: Any) -> str:
 
 
 def _grid(rows: list[list[str]]) -> pd.DataFrame:
-    _refuse_above(len(rows) * max(map(len, rows), default=0), MAX_CELLS, "cells")
-    return pd.DataFrame(rows, range(1, len(rows) + 1), dtype=TEXT).fillna("")
+    width = max(map(len, rows), default=0)
+    _refuse_above(len(rows) * width, MAX_CELLS, "cells")
+    padded = [row + [""] * (width - len(row)) for row in rows]
+    return pd.DataFrame(padded, range(1, len(rows) + 1), dtype=TEXT)
 
 
 def _below_header(grid: pd.DataFrame, position: int, semicolons: bool) -> Sheet:
@@ -182,11 +188,13 @@ def _below_header(grid: pd.DataFrame, position: int, semicolons: bool) -> Sheet:
     if any(split_unit(f"x ({cell})")[1] for cell in second) and not any(
         re.match(r"(?i)(nd)?[<>\s+-]*[.,]?\d", cell) for cell in second
     ):  # a row with units and no numbers
-        cells, units = cells.iloc[1:], [own or below for own, below in zip(units, second, strict=True)]
+        cells, units = (
+            cells.iloc[1:],
+            [own or below for own, below in zip(units, second, strict=True)],
+        )
     # Cells past the last heading mean that a separator inside a value has shifted its row.
     end = max(column for column, heading in enumerate(headings) if heading or not column) + 1
-    spilled = (cells.iloc[:, end:] != "").any(axis=1)
-    if spilled.any():
+    if end < len(headings) and (spilled := (cells.iloc[:, end:] != "").any(axis=1)).any():
         raise ValueError(
             f"Row {spilled.idxmax()} has more cells than the header. Name every column, and put "
             "quotes round a value that holds the separator."
@@ -195,6 +203,8 @@ def _below_header(grid: pd.DataFrame, position: int, semicolons: bool) -> Sheet:
     for column, heading in enumerate(headings):
         seen[heading] += 1
         # Repeats differ by underscores only, so that they keep their key.
-        headings[column] = (heading + "_" * (seen[heading] - 1)) if heading else f"column {column + 1}"
+        headings[column] = (
+            (heading + "_" * (seen[heading] - 1)) if heading else f"column {column + 1}"
+        )
     cells = cells.set_axis(headings, axis=1).iloc[:, :end]
     return Sheet(cells, dict(zip(headings, units, strict=True)), semicolons)
