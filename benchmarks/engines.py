@@ -99,9 +99,7 @@ def main():
     for n, repeats in ((100, 3), (300, 1)):
         compare(f"{n} x {n}", *large_site(n), {}, repeats)
 
-    print(
-        "\n| Grid | Built-in, s | µs per cell | Bytes per cell |\n|---|---|---|---|", flush=True
-    )
+    print("\n| Grid | Built-in, s | µs per cell | Bytes per cell |\n|---|---|---|---|", flush=True)
     for n in (50, 100, 300, 600):
         growth(n)
 

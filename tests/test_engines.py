@@ -106,6 +106,33 @@ def test_engines_agree_at_high_courant_numbers(K):
     assert worst_error(points, *both_engines(aquifer, points)) < 1e-4
 
 
+@pytest.mark.mf6
+@pytest.mark.parametrize("x", [225, 275])
+def test_engines_agree_on_the_faint_plume_that_leaks_from_a_tight_zone(x):
+    K = np.full((16, 16), 1e3)
+    K[6:11, 2:7] = 1e-3
+    aquifer, _ = square_site(
+        K,
+        heads=gw.RegionalFlow(gradient=0.007, azimuth=70),
+        sources=[gw.Source(x, 375, rate=1, unit="kg/d", stop=2000)],
+        diffusion=1e-4,
+        steps=20,
+    )
+    points = pd.DataFrame({"well": "open ground", "x": 425, "y": 425, "time": [500, 2000, 5000]})
+    assert worst_error(points, *both_engines(aquifer, points)) < 1e-4
+
+
+@pytest.mark.parametrize("seed", [1, 48, 126, 249])
+def test_a_tolerance_near_rounding_error_changes_nothing(seed):
+    aquifer, points, values = random_site(seed)
+    values.pop("K", None)
+    K = 10 ** np.random.default_rng(seed).uniform(-1, 5, aquifer.grid.shape)
+    simulator = replace(aquifer, K=K, steps=5).simulator(points)
+    usual = simulator.run(**values)
+    simulator.tolerance = 1e-11
+    np.testing.assert_allclose(simulator.run(**values), usual, atol=1e-6 * usual.max())
+
+
 def test_a_contrast_past_the_reach_of_floating_point_is_an_error():
     K = np.full((16, 16), 1e-9)
     K[3:13, 3:13] = 1e9

@@ -272,6 +272,15 @@ def concentration_scale(problem: Problem) -> float:
     return float(scale)
 
 
+def strictness(problem: Problem) -> float:
+    """By how much to tighten a tolerance that is a share of the highest concentration.
+
+    Solute trapped in tight cells can be many orders above the plume in the open ones beside them.
+    """
+    K = problem.K[problem.active]
+    return min(max(float(K.max() / K.min()) / 100, 1.0) ** 1.5, 1e6)
+
+
 def divided(problem: Problem, scale: float) -> Problem:
     """The same problem, in a unit of concentration that is `scale` times as large."""
     return problem._replace(

@@ -14,7 +14,7 @@ import numpy as np
 from ..site.aquifer import Site
 from ..site.units import factor
 from .builtin.engine import solve
-from .discrete import Probes, Problem, Stress, divided
+from .discrete import Probes, Problem, Stress, divided, strictness
 from .mf6_process import run_mf6
 
 # MODFLOW saves no state for time 0, so a step this short, as a share of the others, stands in.
@@ -135,7 +135,7 @@ def _write(
         + _block("SOLUTIONGROUP 1", ["IMS6 flow.ims flow", "IMS6 transport.ims transport"])
     )
     files["flow.ims"] = _solver(_head_tolerance(p, datum), "CG")
-    files["transport.ims"] = _solver(tolerance, "BICGSTAB")
+    files["transport.ims"] = _solver(tolerance / min(strictness(p), 1e5), "BICGSTAB")
     for name, text in files.items():
         (folder / name).write_text(text, encoding="ascii")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base import SimulationError, digest
-from ..discrete import Probes, Problem
+from ..discrete import Probes, Problem, strictness
 from .cholesky import dissection_order
 from .flow import advance_flow, flow_factor, new_flow
 from .iteration import HISTORY, converge, factor_incompletely
@@ -53,7 +53,8 @@ def solve(problem: Problem, probes: Probes = NO_PROBES, tolerance: float = TOLER
         np.zeros((problem.steps + 1, problem.held.cells.size)),
     )
     order = dissection_order(*problem.active.shape)
-    failed_step, water_error, courant = _march(problem, order, probes, tolerance, solution)
+    tolerances = tolerance / strictness(problem), tolerance
+    failed_step, water_error, courant = _march(problem, order, probes, tolerances, solution)
     if not water_error <= _BALANCE_TOLERANCE:
         K = problem.K[problem.active]
         raise SimulationError(
@@ -118,7 +119,7 @@ def _count_held(t: Any, p: Any, step: int, c: np.ndarray, residual: np.ndarray, 
 
 @entry_point
 def _march(
-    p: Any, order: np.ndarray, probes: Any, tolerance: float, out: Any, source: str = _SOURCE
+    p: Any, order: np.ndarray, probes: Any, tolerances: Any, out: Any, source: str = _SOURCE
 ) -> tuple[int, float, float]:
     """Returns the step that failed or 0, the water balance's error, and the Courant number."""
     flow = new_flow(p, order)
@@ -167,7 +168,7 @@ def _march(
             stale = stressed or (new_field and iterations > 8) or _changes(p.held.extra, step)
             if step == 1 or stale:
                 factor_incompletely(t, x, y, lu)
-            iterations = converge(t, x, y, lu, c, change, history, tolerance)
+            iterations = converge(t, x, y, lu, c, change, history, tolerances)
             if not iterations:
                 failed_step = step
                 break

@@ -13,7 +13,7 @@ from .transport import Faces, Transport, imbalance
 
 MAX_ITERATIONS = 3000
 HISTORY = 10
-# Added to every correction, so that the plume's far tail never reaches slow subnormal numbers.
+# Added to every residual, so that the plume's far tail never reaches slow subnormal numbers.
 _FLOOR = 1e-60
 
 
@@ -44,7 +44,7 @@ def _precondition(lu: np.ndarray, change: np.ndarray, width: Any) -> None:
     inverse, north, west, east, south = lu[0], lu[1], lu[2], lu[3], lu[4]
     previous, last = 0.0, index(change.size) - ONE
     for i in inner(change, width):
-        known = inverse[i] * change[i] + _FLOOR + north[i] * change[i - width]
+        known = inverse[i] * (change[i] + _FLOOR) + north[i] * change[i - width]
         change[i] = previous = known + west[i] * previous
     for mirrored in inner(change, width):
         i = last - mirrored
@@ -76,13 +76,16 @@ def _accelerate(c: np.ndarray, change: np.ndarray, history: np.ndarray, known: i
         new_change[i], last_change[i] = change[i] - last_change[i], change[i]
     for i in range(c.size):
         new_iterate[i], last_iterate[i] = c[i] - last_iterate[i], c[i]
+    length = _dot(new_change, new_change)
     for k in range(known):
         if k < newest:
             overlap = -_dot(changes[k], new_change)
             _add(new_change, overlap, changes[k])
             _add(new_iterate, overlap, iterates[k])
         else:
-            scale = 1 / np.sqrt(_dot(new_change, new_change) + 1e-200)
+            # A direction that the earlier ones already span is rounding error, and is dropped.
+            left = _dot(new_change, new_change)
+            scale = 1 / np.sqrt(left) if left > 1e-14 * length else 0.0
             for i in range(c.size):
                 new_change[i] *= scale
                 new_iterate[i] *= scale
@@ -98,9 +101,14 @@ def converge(
     c: np.ndarray,
     change: np.ndarray,
     history: np.ndarray,
-    tolerance: float,
+    tolerances: tuple[float, float],
 ) -> int:
-    """Improve the guess `c` in place. Returns the iterations taken, or 0 if it did not converge."""
+    """Improve the guess `c` in place. Returns the iterations taken, or 0 if it did not converge.
+
+    It aims for the first of `tolerances`, and gives way towards the second if rounding errors
+    keep that out of reach.
+    """
+    tolerance, loosest = tolerances
     last, known = np.inf, -1
     for iteration in range(1, MAX_ITERATIONS):
         imbalance(t, x, y, c, change)
@@ -118,5 +126,7 @@ def converge(
         if known >= 0 or (iteration > 2 and size > 0.16 * last):
             known = known % HISTORY + 1 if known >= 0 else 0
             _accelerate(c, change, history, known)
+        if iteration > 200:
+            tolerance = min(1.1 * tolerance, loosest)
         last = size
     return 0
