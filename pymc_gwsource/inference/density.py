@@ -23,6 +23,7 @@ class Density:
             name: pytensor.shared(array, name=f"surrogate_{name}")
             for name, array in surrogate.weights.items()
         }
+        self._no_shift = np.zeros(len(surrogate.points))
         self._y = apply_surrogate(surrogate, cut.x, self.weights)
 
     def refill(self) -> None:
@@ -32,7 +33,7 @@ class Density:
     def graph(self, u: Any, shift: Any = 0.0) -> Any:
         """The log density at `u`, with `shift` added to the surrogate's predictions."""
         logp = graph_replace(self.cut.logp, {self.cut.y: self._y + shift}, strict=False)
-        return graph_replace(logp, {self.cut.u: u})
+        return graph_replace(logp, {self.cut.u: self.cut.u.type.filter_variable(u)})
 
     @cached_property
     def _function(self) -> Any:
@@ -44,9 +45,7 @@ class Density:
 
     def __call__(self, u: np.ndarray, shift: np.ndarray | None = None) -> list[np.ndarray]:
         """The log density, its gradients by `u` and by the predictions, and the inputs `x`."""
-        if shift is None:
-            shift = np.zeros(len(self.surrogate.points))
-        return self._function(np.ascontiguousarray(u), shift)
+        return self._function(np.ascontiguousarray(u), self._no_shift if shift is None else shift)
 
     def inputs_at(self, u: np.ndarray) -> np.ndarray:
         return np.array([self(row)[3] for row in u])

@@ -98,7 +98,8 @@ class CutModel:
             point, graphs, self._values
         )
         self.logp = rewrite_pregrad(logp)
-        self.size = sum(value.size for value in point.values())
+        #: The variable to which each element of `u` belongs.
+        self.owners = np.repeat([rv.name for rv in self.free], [v.size for v in point.values()])
 
     def _forward(self, rv: Any) -> Any:
         transform = self.model.rvs_to_transforms[rv]

@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from arviz_base import dict_to_dataset
@@ -11,15 +12,60 @@ from pymc.backends.arviz import coords_and_dims_for_inferencedata
 from ..ops import INTERPRETED
 from ..runs.dataset import input_variables
 from ..site.points import points_to_coords
-from ..surrogates.base import Surrogate
+from .check import fit_verdict
 from .graph import INPUTS, PREDICTIONS, CutModel
-from .sampling import Draws
+from .learning import Learner
+from .rounds import Ledger, Outcome
+from .verdicts import Verdicts
 
-_QUIETLY = {"progressbar": False, "compile_kwargs": {"mode": INTERPRETED}}
+FORMAT_VERSION = 1
+_SAMPLE = ("chain", "draw")
 _STAT_NAMES = {"logp": "lp", "depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
 
 
-def named_draws(cut: CutModel, u: np.ndarray, y: np.ndarray) -> xr.Dataset:
+def assemble(learner: Learner, ledger: Ledger, outcome: Outcome) -> xr.DataTree:
+    cut, surrogate, draws = learner.cut, outcome.surrogate, outcome.draws
+    x = outcome.x.reshape(*draws.mode.shape, -1)
+    y = surrogate.predict(x)
+    tree = _standard_groups(cut, draws.u, y, learner.rng)
+    labels = {name: tree["posterior"][name] for name in _SAMPLE}
+    stats = draws.stats.rename({old: new for old, new in _STAT_NAMES.items() if old in draws.stats})
+    tree["sample_stats"] = stats.drop_attrs().assign(mode=(_SAMPLE, draws.mode))
+    prior = learner.prior[None]
+    tree["prior"] = _named(cut, prior, np.broadcast_to(y[0, 0], (*prior.shape[:2], y.shape[-1])))
+    tree["simulator_inputs"] = xr.Dataset(input_variables(surrogate.inputs, x, _SAMPLE), labels)
+    tree["simulator_prior_inputs"] = xr.Dataset(
+        input_variables(surrogate.inputs, learner.density.inputs_at(learner.prior)[None], _SAMPLE)
+    )
+    tree["simulator_output"] = xr.Dataset(
+        {"output": ((*_SAMPLE, "point"), y)}, labels | points_to_coords(surrogate.points)
+    )
+    tree["surrogate"] = surrogate.to_dataset()
+
+    found = Verdicts(outcome.verdicts + fit_verdict(tree, cut.original, y, surrogate.points))
+    tree["checks"] = _as_dataset(found.table).assign(
+        checked_draw=("fresh_run", outcome.checked_rows),
+        log_weight=("fresh_run", outcome.log_weights),
+    )
+    tree["rounds"] = _as_dataset(pd.DataFrame(ledger.rounds).rename_axis("round"))
+    tree.attrs = {
+        "pymc_gwsource_version": version("pymc-gwsource"),
+        "pymc_version": pm.__version__,
+        "format_version": FORMAT_VERSION,
+        "simulator_runs": ledger.total,
+        "new_simulator_runs": ledger.max_runs - ledger.left,
+        "failed_runs": sum(run.output is None for run in ledger.runner.store.finished()),
+    }
+    return tree
+
+
+def _as_dataset(table: pd.DataFrame) -> xr.Dataset:
+    dim = table.index.name
+    columns = {name: (dim, np.array(table[name].tolist())) for name in table.columns}
+    return xr.Dataset(columns, {dim: table.index.tolist()})
+
+
+def _named(cut: CutModel, u: np.ndarray, y: np.ndarray) -> xr.Dataset:
     """The model's free variables, labelled, from `u` and `y` as (chain, draw, ...)."""
     values = cut.named(u.reshape(-1, u.shape[-1]), y.reshape(-1, y.shape[-1]))
     coords, dims = coords_and_dims_for_inferencedata(cut.original)
@@ -31,42 +77,19 @@ def named_draws(cut: CutModel, u: np.ndarray, y: np.ndarray) -> xr.Dataset:
     )
 
 
-def assemble(
-    cut: CutModel,
-    surrogate: Surrogate,
-    draws: Draws,
-    posterior: xr.Dataset,
-    x: np.ndarray,
-    prior: np.ndarray,
-    rng: np.random.Generator,
+def _standard_groups(
+    cut: CutModel, u: np.ndarray, y: np.ndarray, rng: np.random.Generator
 ) -> xr.DataTree:
-    """Every group but the record of the checks; `x` holds the simulator's inputs for each draw."""
-    sample = ("chain", "draw")
-    labels = {name: posterior[name] for name in sample}
-    y = surrogate.predict(x)
-    given = posterior.assign({PREDICTIONS: ((*sample, "point"), y)})
+    """The groups that PyMC computes, with the predictions `y` handed to it as known draws."""
+    posterior = _named(cut, u, y)
+    given = posterior.assign({PREDICTIONS: ((*_SAMPLE, f"{PREDICTIONS}_dim_0"), y)})
     tree = xr.DataTree.from_dict({"posterior": given})
+    options = {"model": cut.model, "progressbar": False, "compile_kwargs": {"mode": INTERPRETED}}
     if cut.model.observed_RVs:
-        pm.compute_log_likelihood(tree, model=cut.model, **_QUIETLY)
-        pm.sample_posterior_predictive(
-            tree, model=cut.model, random_seed=rng, extend_inferencedata=True, **_QUIETLY
-        )
-    if derived := [var.name for var in cut.model.deterministics if var.name != INPUTS]:
-        values = pm.compute_deterministics(given, var_names=derived, model=cut.model, **_QUIETLY)
-        posterior = posterior.merge(values).assign_attrs(posterior.attrs)
+        pm.compute_log_likelihood(tree, **options)
+        pm.sample_posterior_predictive(tree, random_seed=rng, extend_inferencedata=True, **options)
+    if derived := [variable.name for variable in cut.model.deterministics if variable.name != INPUTS]:
+        values = pm.compute_deterministics(given, var_names=derived, **options)
+        posterior = posterior.assign(values.data_vars)
     tree["posterior"] = posterior
-    stats = draws.stats.rename({old: new for old, new in _STAT_NAMES.items() if old in draws.stats})
-    tree["sample_stats"] = stats.drop_attrs().assign(mode=(sample, draws.mode))
-    tree["prior"] = named_draws(
-        cut, prior[None], np.broadcast_to(y[0, 0], (1, len(prior), y.shape[-1]))
-    )
-    tree["simulator_inputs"] = xr.Dataset(input_variables(surrogate.inputs, x, sample), labels)
-    tree["simulator_prior_inputs"] = xr.Dataset(
-        input_variables(surrogate.inputs, cut.inputs_at(prior)[None], sample)
-    )
-    tree["simulator_output"] = xr.Dataset(
-        {"output": ((*sample, "point"), y)}, labels | points_to_coords(surrogate.points)
-    )
-    tree["surrogate"] = surrogate.to_dataset()
-    tree.attrs = {"pymc_gwsource_version": version("pymc-gwsource"), "format_version": 1}
     return tree

@@ -6,15 +6,14 @@ each draw then picks its mode in proportion to the terms of the sum. This is exa
 approximations to the modes, which only affect how well the chains mix.
 """
 
-import warnings
 from typing import Any, NamedTuple
 
-import nutpie
 import numpy as np
+import nutpie
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import xarray as xr
+from nutpie.compiled_pyfunc import from_pyfunc
 from scipy.special import softmax
 
 from .density import Density
@@ -31,107 +30,109 @@ class Draws(NamedTuple):
     stats: xr.Dataset
 
 
-def _overlay(modes: list[Mode]) -> dict[str, np.ndarray]:
-    factors = np.array([mode.factor for mode in modes])
-    return {
-        "mode_centres": np.array([mode.centre for mode in modes]),
-        "mode_factors": factors,
-        "mode_inverses": np.linalg.inv(factors),
-        "mode_log_volumes": np.linalg.slogdet(factors)[1],
-    }
+class _Overlay:
+    """The density of `z`: as numbers with a gradient for NUTS, and as a graph for step methods."""
 
+    def __init__(self, density: Density, modes: list[Mode]) -> None:
+        self.density, self.count, self.size = density, len(modes), modes[0].centre.size
+        self.centres = np.array([mode.centre for mode in modes])
+        self.factors = np.array([mode.factor for mode in modes])
+        self.inverses = np.linalg.inv(self.factors)
+        self.log_volumes = np.linalg.slogdet(self.factors)[1]
 
-def _term(xp: Any, overlay: dict[str, Any], k: int, z: Any) -> tuple[Any, Any]:
-    """The point of mode `k` that `z` stands for, and the log of that mode's share in it."""
-    u = overlay["mode_centres"][k] + z @ overlay["mode_factors"][k].T
-    offsets = u[..., None, :] - overlay["mode_centres"]
-    squares = ((overlay["mode_inverses"] * offsets[..., None, :]).sum(-1) ** 2).sum(-1)
-    # Heavy-tailed claims divide the space between the modes without sharp edges.
-    claims = -(_TAIL_DEGREES + z.shape[-1]) / 2 * xp.log1p(squares / _TAIL_DEGREES)
-    claims = claims - overlay["mode_log_volumes"]
-    top = claims.max(axis=-1, keepdims=True)
-    share = claims - top - xp.log(xp.exp(claims - top).sum(axis=-1, keepdims=True))
-    return u, share[..., k] + overlay["mode_log_volumes"][k]
+    def point(self, k: int, z: Any) -> Any:
+        return z @ self.factors[k].T + self.centres[k]
 
+    def _claims(self, xp: Any, u: Any) -> tuple[Any, Any]:
+        """Each mode's log share of the point `u`, and the gradient of its unnormalised claim.
 
-class Sampler:
-    """Draws from `density` with NUTS, or with the PyMC step method class `step`."""
+        Heavy tails divide the space between the modes without sharp edges.
+        """
+        standard = ((u - self.centres)[:, None, :] * self.inverses).sum(-1)
+        spread = _TAIL_DEGREES + (standard**2).sum(-1)
+        power = _TAIL_DEGREES + self.size
+        claims = -power / 2 * xp.log(spread) - self.log_volumes
+        claims = claims - claims.max()
+        slopes = -power * (standard[:, :, None] * self.inverses).sum(1) / spread[:, None]
+        return claims - xp.log(xp.exp(claims).sum()), slopes
 
-    def __init__(self, density: Density, step: Any = None) -> None:
-        self.density, self.step = density, step
-        self._compiled: dict[int, Any] = {}
+    def terms(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log of each mode's term, and its gradient."""
+        values, gradients = np.full(self.count, -np.inf), np.zeros((self.count, self.size))
+        for k in range(self.count):
+            u = self.point(k, z)
+            logp, by_u, *_ = self.density(u)
+            if np.isfinite(logp):
+                shares, slopes = self._claims(np, u)
+                values[k] = logp + shares[k] + self.log_volumes[k]
+                gradients[k] = (by_u + slopes[k] - np.exp(shares) @ slopes) @ self.factors[k]
+        return values, gradients
 
-    def _model(self, overlay: dict[str, np.ndarray]) -> pm.Model:
-        shared = {name: pytensor.shared(array, name=name) for name, array in overlay.items()}
-        count = len(overlay["mode_centres"])
+    def value_and_gradient(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        if self.count == 1:
+            logp, by_u, *_ = self.density(self.point(0, z))
+            return float(logp), by_u @ self.factors[0]
+        values, gradients = self.terms(z)
+        total = np.logaddexp.reduce(values)
+        return float(total), np.exp(values - max(total, -1e300)) @ gradients
+
+    def model(self) -> pm.Model:
         with pm.Model(model=None) as model:
-            z = pm.Flat("z", shape=(self.density.cut.size,))
-            terms = []
-            for k in range(count):
-                u, share = _term(pt, shared, k, z)
-                logp = self.density.graph(pt.specify_shape(u, z.type.shape))
-                terms.append(logp + share if count > 1 else logp)
-            pm.Potential("density", pt.logsumexp(pt.stack(terms)) if count > 1 else terms[0])
+            z = pm.Flat("z", shape=(self.size,))
+            points = [self.point(k, z) for k in range(self.count)]
+            terms = [self.density.graph(u) for u in points]
+            if self.count > 1:
+                shares = [self._claims(pt, u)[0][k] for k, u in enumerate(points)]
+                terms = [pt.logsumexp(pt.stack(terms) + pt.stack(shares) + self.log_volumes)]
+            pm.Potential("density", terms[0])
         return model
 
-    def sample(
-        self,
-        modes: list[Mode],
-        rng: np.random.Generator,
-        *,
-        draws: int,
-        tune: int,
-        chains: int,
-        target_accept: float = 0.85,
-    ) -> Draws:
-        overlay = _overlay(modes)
-        seed = int(rng.integers(2**31))
-        if self.step is None:
-            trace = self._nuts(overlay, seed, draws, tune, chains, target_accept)
-        else:
-            with self._model(overlay):
-                trace = pm.sample(
-                    draws,
-                    tune=max(tune, 1000),
-                    chains=chains,
-                    step=self.step(),
-                    initvals=[{"z": z} for z in rng.uniform(-1, 1, (chains, modes[0].centre.size))],
-                    random_seed=seed,
-                    quiet=True,
-                    progressbar=False,
-                    compute_convergence_checks=False,
-                )
-        z = trace.posterior["z"].to_numpy().reshape(chains * draws, -1)
-        points, terms = map(
-            np.array, zip(*(_term(np, overlay, k, z) for k in range(len(modes))), strict=True)
-        )
-        mode = np.zeros(len(z), dtype=int)
-        if len(modes) > 1:
-            terms += [[self.density(u)[0] for u in each] for each in points]
-            odds = softmax(np.nan_to_num(terms, nan=-np.inf), axis=0).cumsum(axis=0)
-            mode = (rng.random(len(z)) > odds[:-1]).sum(axis=0)
-        u = points[mode, np.arange(len(z))].reshape(chains, draws, -1)
-        return Draws(u, mode.reshape(chains, draws), trace.sample_stats.to_dataset())
 
-    def _nuts(
-        self, overlay: dict[str, Any], seed: int, draws: int, tune: int, chains: int, accept: float
-    ) -> xr.DataTree:
-        count = len(overlay["mode_centres"])
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*experimental.*")
-            if count not in self._compiled:
-                self._compiled[count] = nutpie.compile_pymc_model(self._model(overlay))
-            compiled = self._compiled[count]
-            data = overlay | {v.name: v.get_value() for v in self.density.weights.values()}
-            used = {variable.name for variable in compiled.shared_var_keys}
-            return nutpie.sample(
-                compiled.with_data(**{name: data[name] for name in data.keys() & used}),
-                draws=draws,
-                tune=tune,
-                chains=chains,
-                seed=seed,
-                target_accept=accept,
-                maxdepth=9,
-                save_warmup=False,
-                progress_bar=False,
-            )
+def sample(
+    density: Density,
+    modes: list[Mode],
+    rng: np.random.Generator,
+    *,
+    draws: int,
+    tune: int,
+    chains: int,
+    step: Any = None,
+    thin: int = 1,
+    target_accept: float = 0.85,
+) -> Draws:
+    """Draws by NUTS, or by the PyMC step method class `step`, from dispersed starts."""
+    overlay = _Overlay(density, modes)
+    settings = {"draws": draws * thin, "chains": chains}
+    seed = int(rng.integers(2**31))
+    if step is None:
+        # A function already compiled for the search; a second compilation would cost far more
+        # than the interpreter's overhead does here.
+        target = from_pyfunc(
+            overlay.size,
+            lambda: overlay.value_and_gradient,
+            lambda *seeds: lambda z: {"z": z.copy()},
+            [np.dtype(float)],
+            [(overlay.size,)],
+            ["z"],
+            make_initial_point_fn=lambda seed: np.random.default_rng(seed).normal(size=overlay.size),
+        )
+        trace = nutpie.sample(
+            target, tune=tune, cores=1, seed=seed, target_accept=target_accept, maxdepth=8,
+            save_warmup=False, progress_bar=False, **settings,
+        )  # fmt: skip
+    else:
+        starts = [{"z": z} for z in rng.normal(size=(chains, overlay.size))]
+        with overlay.model():
+            trace = pm.sample(
+                step=step(), tune=max(tune, 1000), initvals=starts, random_seed=seed, quiet=True,
+                progressbar=False, compute_convergence_checks=False, **settings,
+            )  # fmt: skip
+    trace = trace.isel(draw=slice(None, None, thin))
+    z = trace.posterior["z"].to_numpy().reshape(chains * draws, -1)
+    mode = np.zeros(len(z), dtype=int)
+    if overlay.count > 1:
+        odds = softmax([overlay.terms(row)[0] for row in z], axis=1).cumsum(axis=1)
+        mode = (rng.random((len(z), 1)) > odds[:, :-1]).sum(axis=1)
+    u = np.array([overlay.point(k, row) for k, row in zip(mode, z, strict=True)])
+    stats = trace.sample_stats.to_dataset().assign_coords(draw=np.arange(draws))
+    return Draws(u.reshape(chains, draws, -1), mode.reshape(chains, draws), stats)

@@ -112,7 +112,7 @@ def agreement(runs: list[Run], log_weights: np.ndarray, shares: np.ndarray) -> l
 
     `log_weights` is the simulator's log density less the surrogate's, and NaN for a failed run.
     """
-    good = np.array([run.output is not None for run in runs])
+    good = np.array([run.output is not None for run in runs], dtype=bool)
     value = efficiency(log_weights[good], shares[good])
     passed = value >= MIN_EFFICIENCY and good.sum() >= CHECK_DRAWS
     message = (
@@ -124,7 +124,7 @@ def agreement(runs: list[Run], log_weights: np.ndarray, shares: np.ndarray) -> l
 
 def failing_region(runs: list[Run]) -> Verdict:
     failed = [run for run in runs if run.output is None]
-    share = len(failed) / len(runs)
+    share = len(failed) / max(len(runs), 1)
     message = f"{len(failed)} of {len(runs)} runs at posterior draws failed."
     if failed:
         message += (
@@ -132,6 +132,26 @@ def failing_region(runs: list[Run]) -> Verdict:
             f"there. Mend the model or narrow the priors. One run said: {failed[0].message}"
         )
     return Verdict("failed_runs", share <= MAX_FAILED, share, MAX_FAILED, message)
+
+
+def modes(mode: np.ndarray, open_rivals: int) -> Verdict:
+    """From the mode of each draw, and the number of others that the search left undecided."""
+    shares = np.bincount(mode.ravel()) / mode.size
+    shares = np.sort(shares[shares > 0])[::-1]
+    message = "The search found one mode."
+    if len(shares) > 1:
+        message = f"The search found modes of weight {', '.join(f'{s:.2f}' for s in shares)}."
+    if open_rivals:
+        message += f" The runs ran out before {open_rivals} more could be ruled out."
+    return Verdict("modes", not open_rivals, open_rivals, 0, message)
+
+
+def solver_tolerance(value: float, effect: str) -> Verdict:
+    """From the efficiency of the posterior against one with tighter tolerances."""
+    passed = value >= MIN_EFFICIENCY
+    message = f"Tighter solver tolerances {effect}, for an efficiency of {value:.3f}."
+    advice = "" if passed else " Revise the model's solver settings."
+    return Verdict("solver_tolerance", passed, value, MIN_EFFICIENCY, message + advice)
 
 
 def fit(wells: pd.DataFrame) -> Verdict:

@@ -32,8 +32,7 @@ def run_design(
 
     Args:
         simulator: What to run.
-        bounds: ``(lower, upper)`` for each input, as numbers or arrays. Equal bounds fix an
-            input. A positive input, such as K, is spread evenly in its logarithm.
+        bounds: ``(lower, upper)`` for each input, as numbers or arrays. Equal bounds fix one.
         n: The number of runs.
         random_seed: Fixes the design. With a store it defaults to 0, so that a repeated call
             finds its runs.
@@ -56,11 +55,6 @@ def run_design(
         random_seed = 0
     unit = qmc.LatinHypercube(lower.size, rng=random_seed).random(n)
     vectors = lower + unit * (upper - lower)
-    by_ratio = np.repeat([s.positive for s in inputs.values()], [s.size for s in inputs.values()])
-    by_ratio &= lower > 0
-    vectors[:, by_ratio] = (
-        lower[by_ratio] * (upper[by_ratio] / lower[by_ratio]) ** unit[:, by_ratio]
-    )
     with Runner(
         simulator, inputs, store=store, executor=executor, progressbar=progressbar
     ) as runner:

@@ -5,64 +5,84 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.scipy.linalg import cho_factor, cho_solve
+from jax.scipy.sparse.linalg import cg
 
-from .training import Params, Problem
+from .structure import activation
+from .training import Params, Problem, squares
 
-# Each step solves for at most this many residuals, drawn afresh, so its cost does not grow
-# with the number of runs or points.
-BLOCK = 1500
+# Conjugate-gradient iterations for each step's normal equations.
+_INNER = 20
 
 
-@partial(jax.jit, static_argnames="size")
-def _step(problem: Problem, params: Params, damping: Any, chosen: Any, size: int) -> Params:
-    """Solve (J J' + damping) v = r, and move by -J' v. J is never formed.
+def _add(a: Any, b: Any, times: Any = 1.0) -> Any:
+    return jax.tree.map(lambda a, b: a + times * b, a, b)
 
-    A residual's gradient for one layer is its input times its back-propagated sensitivity, so
-    J J' is a sum over layers of the two Gram matrices' elementwise product.
+
+def _preconditioner(problem: Problem, params: Params, ridge: Any, key: Any) -> Any:
+    """An approximate inverse of J'J + ridge.
+
+    For one layer, J'J is close to the Kronecker product of the second moments of its inputs and
+    of its back-propagated sensitivities (Martens and Grosse 2015), which are small matrices.
     """
-    points = problem.targets.shape[1]
-    run, point = chosen // points, chosen % points
-    activities, head = problem.module.apply({"params": params}, problem.features)
-    residuals, pull_head = jax.vjp(problem.residuals_of_head, head)
-    # Each output of the head feeds one residual, so one pullback gives every derivative.
-    by_head = pull_head(jnp.ones_like(residuals))[0].reshape(len(head), -1, points)[run, :, point]
-
-    def gram(rows: Any) -> Any:
-        return rows @ rows.T
-
-    kernel = params["head"]["kernel"].reshape(-1, by_head.shape[1], points)[:, :, point]
-    by_activity = jnp.einsum("hkr,rk->rh", kernel, by_head)
-    matrix = (gram(activities[-1][run]) + 1) * gram(by_head) * (point[:, None] == point)
-    for layer in reversed(range(len(activities) - 1)):
-        sensitivity = by_activity * (1 - activities[layer + 1][run] ** 2)
-        matrix += (gram(activities[layer][run]) + 1) * gram(sensitivity)
-        by_activity = sensitivity @ params[str(layer)]["kernel"].T
-
-    matrix += damping * jnp.trace(matrix) / size * jnp.eye(size, dtype="float32")
-    v = cho_solve(cho_factor(matrix, lower=True), residuals[run, point])
-    _, pull = jax.vjp(problem.residuals, params)
-    return jax.tree.map(
-        jnp.subtract, params, pull(jnp.zeros_like(residuals).at[run, point].set(v))[0]
+    *sums, head = problem.module.apply({"params": params}, problem.features)
+    predicted, pull = jax.vjp(problem.from_head, head)
+    [sensitivity] = pull(
+        jax.random.rademacher(key, predicted.shape, "float32") * problem.importance
     )
+    factors = {}
+    for layer in reversed(range(len(sums) + 1)):
+        name = "head" if layer == len(sums) else str(layer)
+        inputs, pull = jax.vjp(partial(activation, jnp), sums[layer - 1])
+        inputs = inputs if layer else problem.features
+        padded = jnp.pad(inputs, ((0, 0), (0, 1)), constant_values=1)
+        input_sizes, input_axes = jnp.linalg.eigh(padded.T @ padded)
+        # The head can be very wide, and its outputs are nearly independent.
+        sizes, axes = (sensitivity**2).mean(0), None
+        if name != "head":
+            sizes, axes = jnp.linalg.eigh(sensitivity.T @ sensitivity / len(inputs))
+        factors[name] = input_axes, axes, jnp.outer(abs(input_sizes), abs(sizes)) + ridge
+        if layer:
+            [sensitivity] = pull(sensitivity @ params[name]["kernel"].T)
+
+    def apply(vector: Params) -> Params:
+        result = {}
+        for name, (left, right, sizes) in factors.items():
+            block = left.T @ jnp.vstack([vector[name]["kernel"], vector[name]["bias"]])
+            block = left @ (block / sizes if right is None else (block @ right / sizes) @ right.T)
+            result[name] = {"kernel": block[:-1], "bias": block[-1]}
+        return result
+
+    return apply
 
 
 @jax.jit
-def _loss(problem: Problem, params: Params) -> Any:
-    return jnp.mean(problem.residuals(params) ** 2)
+def levenberg_marquardt(
+    problem: Problem, params: Params, steps: int, decays: tuple[float, float]
+) -> Params:
+    """Solve (J'J + damping) move = J'r again and again, by products with J, never forming it.
 
+    The loss is the mean squared residual plus a decay times the squared weights. The decay falls
+    from the first of `decays` to the second, which leads to a smoother fit than a fixed one.
+    """
 
-def levenberg_marquardt(problem: Problem, params: Params, steps: int) -> Params:
-    """A step is kept, and the damping eased, only if the loss over all residuals falls."""
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(problem.key)))
-    size = min(BLOCK, problem.targets.size)
-    loss, damping = _loss(problem, params), 1.0
-    for _ in range(steps):
-        chosen = rng.choice(problem.targets.size, size, replace=False).astype("int32")
-        trial = _step(problem, params, np.float32(damping), chosen, size)
-        if (trial_loss := _loss(problem, trial)) < loss:
-            params, loss, damping = trial, trial_loss, max(damping / 1.3, 1e-6)
-        else:
-            damping *= 2
-    return params
+    def step(index: Any, state: Any) -> Any:
+        params, damping = state
+        residuals, push = jax.linearize(problem.residuals, params)
+        pull = jax.linear_transpose(push, params)
+        decay = residuals.size * jnp.float32(decays[0] * (decays[1] / decays[0]) ** (index / steps))
+        ridge = decay + damping
+        move, _ = cg(
+            lambda v: _add(pull(push(v))[0], v, ridge),
+            _add(pull(residuals)[0], params, decay),
+            M=_preconditioner(problem, params, 3 * ridge, jax.random.fold_in(problem.key, index)),
+            maxiter=_INNER,
+        )
+        trial = _add(params, move, -1.0)
+        before = squares(residuals) + decay * squares(params)
+        gain = before - squares(problem.residuals(trial)) - decay * squares(trial)
+        hoped = before - squares(residuals - push(move)) - decay * squares(trial)
+        params = jax.tree.map(lambda new, old: jnp.where(gain > 0, new, old), trial, params)
+        change = jnp.where(gain > 0.6 * hoped, 0.6, jnp.where(gain > 0.2 * hoped, 1.0, 2.0))
+        return params, jnp.clip(damping * change, 1e-9, 1e9).astype("float32")
+
+    return jax.lax.fori_loop(0, steps, step, (params, jnp.float32(100)))[0]

@@ -1,4 +1,4 @@
-"""The network that the DCN and the SAE both are, once trained."""
+"""The network that the DCN and the SAE both are, once pre-trained."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -9,80 +9,128 @@ import numpy as np
 from .accuracy import default_threshold
 from .base import Focus, Surrogate
 from .features import Weights
+from .structure import activation, concentrations
 
 # Past this many unit responses, one per point serves all the rates together.
 _MAX_RESPONSES = 4096
-
-
-def concentrations(xp: Any, head: Any, weights: Any, loads: Any) -> Any:
-    """The output structure: an offset, plus each load times a positive unit response.
-
-    `head` has shape (..., 1 + loads, point), and `loads` (..., load) or None.
-    """
-    y = xp.sinh(
-        xp.clip(weights["offset_mean"] + weights["offset_scale"] * head[..., 0, :], -40, 40)
-    )
-    if loads is not None:
-        responses = xp.exp(xp.minimum(head[..., 1:, :], 30))
-        y = y + weights["response_scale"] * (loads[..., None] * responses).sum(axis=-2)
-    return weights["bend"] * y
+# Small inputs make for smooth fits. Unit responses depend only slightly on the rates.
+_FEATURE_GAIN, _RATE_FEATURE_GAIN = 0.7, 0.1
+_STEPS = {"lm": 120, "adam": 15_000}
+# The averaged networks label made-up inputs until there are this many examples.
+_DISTILLED_EXAMPLES = 2000
 
 
 class Network(Surrogate):
-    """A tanh network under the output structure of `concentrations`."""
+    """A perceptron under the output structure of `structure.concentrations`.
+
+    Args:
+        widths: Units in each hidden layer.
+        pretrain: Whether to start from pre-trained layers, or from random weights.
+        optimiser: ``"lm"`` (Levenberg-Marquardt) or ``"adam"``; both decay the weights.
+        steps: Fine-tuning steps; by default 120 for ``"lm"`` and 15,000 for ``"adam"``.
+        members: Networks trained from different starts. The one kept learns their average.
+        random_seed: Fixes the training.
+    """
 
     max_runs = 100_000
+    default_widths: tuple[int, ...]
 
-    def __init__(self, widths: Sequence[int], **settings: Any) -> None:
-        if not (np.ndim(widths) == 1 and len(widths) and all(1 <= w <= 2048 for w in widths)):
-            raise ValueError(f"widths is {widths!r}. Give 1 to 2,048 units for each hidden layer.")
-        self.settings = {"widths": tuple(int(width) for width in widths), **settings}
+    def __init__(
+        self,
+        widths: Sequence[int] | None = None,
+        *,
+        pretrain: bool = True,
+        optimiser: str = "lm",
+        steps: int | None = None,
+        members: int = 4,
+        random_seed: int = 0,
+    ) -> None:
+        widths = self.default_widths if widths is None else widths
+        if not (np.ndim(widths) == 1 and len(widths) and all(1 <= w <= 1024 for w in widths)):
+            raise ValueError(f"widths is {widths!r}. Give 1 to 1,024 units for each hidden layer.")
+        if optimiser not in _STEPS:
+            raise ValueError(f"optimiser is {optimiser!r}. Choose one of {list(_STEPS)}.")
+        steps = _STEPS[optimiser] if steps is None else steps
+        if min(steps, members) < 1:
+            raise ValueError(f"steps is {steps} and members {members}. Each must be at least 1.")
+        self.settings = {
+            "widths": tuple(int(width) for width in widths),
+            "pretrain": bool(pretrain),
+            "optimiser": optimiser,
+            "steps": int(steps),
+            "members": int(members),
+            "random_seed": int(random_seed),
+        }
 
     @abstractmethod
-    def _learn(self, problem: Any) -> Any:
-        """Flax parameters for a `training.Problem`."""
+    def _pretrain(self, problem: Any, params: Any) -> Any:
+        """Flax parameters for a `training.Problem`, with the hidden layers pre-trained."""
 
     def _train(
         self, features: np.ndarray, rates: Any, y: np.ndarray, focus: Focus | None
     ) -> Weights:
-        from .training import Problem, export  # only training needs JAX
+        from . import training  # only training needs JAX
+        from .levenberg import levenberg_marquardt
 
-        bend = np.full(y.shape[1], default_threshold(y)) if focus is None else 30 * focus.noise
-        z = np.arcsinh(y / bend)
-        spread = np.clip(z.std(axis=0), 1e-6, None)
-        structure = {"bend": bend, "offset_mean": z.mean(axis=0), "offset_scale": spread}
-        loads = None
+        structure, importance = _scales(y, rates, focus)
+        gain = np.full(features.shape[1], _FEATURE_GAIN)
         if rates is not None:
-            count = rates.shape[1]
-            pooled = count * y.shape[1] > _MAX_RESPONSES
-            structure["to_loads"] = np.ones((count, 1)) if pooled else np.eye(count)
-            loads = rates @ structure["to_loads"]
-            base = np.clip(y.min(axis=0), 0, None)
-            # Only where the lowest value is a fair part of the typical one can there be a
-            # background or a head for the offset to carry.
-            share = base / (np.abs(y).mean(axis=0) + 1e-300)
-            has_offset = (share > 0.5) | (y.min(axis=0) < -bend)
-            structure |= {
-                "offset_mean": np.where(has_offset, z.mean(axis=0), 0),
-                "offset_scale": np.where(has_offset, spread, 0.1 * np.minimum(spread, 1)),
-                "response_scale": np.where(has_offset, 0.1, 1) * y.std(axis=0) / bend / count,
-            }
-        importance = np.broadcast_to(1 / np.clip(spread, 1e-3, 1), z.shape)
-        if focus is not None:
-            closeness = 1 / np.hypot(1, focus.distance / np.quantile(focus.distance, 0.5))
-            importance = np.outer(closeness, np.hypot(bend, focus.centre) / focus.noise)
-        importance = importance / np.sqrt(np.mean(importance**2))
-        problem = Problem.create(self.settings, features, loads, z, importance, structure)
-        return structure | export(self._learn(problem))
+            pooled = structure["to_loads"].shape[1] < rates.shape[1]
+            gain[-1 if pooled else -1 - rates.shape[1] :] = _RATE_FEATURE_GAIN
+        problem = training.Problem.create(
+            self.settings["widths"], features * gain, rates, y, importance, structure
+        )
+        fine_tune = training.adam if self.settings["optimiser"] == "adam" else levenberg_marquardt
+        steps, seed = self.settings["steps"], self.settings["random_seed"]
+        # Near one posterior the runs are dense, so they need little smoothing and no averaging.
+        decay = (3e-4, 3e-6) if focus is None else (1e-5, 1e-10)
+        members = []
+        for member in range(self.settings["members"] if focus is None else 1):
+            problem = problem.seeded(seed, member)
+            params = problem.initial_params()
+            if self.settings["pretrain"]:
+                params = self._pretrain(problem, params)
+            members.append(fine_tune(problem, params, steps * (1 if focus is None else 3), decay))
+        params = members[0]
+        if len(members) > 1 and len(y) < _DISTILLED_EXAMPLES:
+            taught = problem.with_averaged(members, _DISTILLED_EXAMPLES - len(y))
+            params = fine_tune(taught, params, steps // 2 + 1, (1e-6, 3e-7))
+        weights = training.export(params)
+        return structure | weights | {"kernel_0": weights["kernel_0"] * gain[:, None]}
 
     def _decode(self, xp: Any, weights: Any, features: Any, rates: Any) -> Any:
         hidden = features
         for layer in range(len(self.settings["widths"])):
-            hidden = xp.tanh(hidden @ weights[f"kernel_{layer}"] + weights[f"bias_{layer}"])
+            hidden = activation(xp, hidden @ weights[f"kernel_{layer}"] + weights[f"bias_{layer}"])
         head = hidden @ weights["kernel_head"] + weights["bias_head"]
         size = len(self.points)
-        rows = self.weights["bias_head"].size // size
-        head = head.reshape((*head.shape[:-1], rows, size))
-        return concentrations(
-            xp, head, weights, None if rates is None else rates @ weights["to_loads"]
-        )
+        head = head.reshape((*head.shape[:-1], self.weights["bias_head"].size // size, size))
+        return weights["bend"] * concentrations(xp, head, weights, rates)
+
+
+def _scales(y: np.ndarray, rates: Any, focus: Focus | None) -> tuple[Weights, np.ndarray]:
+    """The fixed arrays of the output structure, and the weight of each residual in the loss."""
+    bend = np.full(y.shape[1], default_threshold(y)) if focus is None else 30 * focus.noise
+    z = np.arcsinh(y / bend)
+    spread = np.clip(z.std(axis=0), 1e-6, None)
+    structure = {"bend": bend, "offset_mean": z.mean(axis=0), "offset_scale": spread}
+    if rates is not None:
+        count = rates.shape[1]
+        pooled = count * y.shape[1] > _MAX_RESPONSES
+        # A point that never comes near zero may hold a background or a head.
+        lowest = y.min(axis=0)
+        has_offset = (lowest > 0.2 * np.median(y, axis=0) + 0.01 * bend) | (lowest < -0.1 * bend)
+        structure |= {
+            "to_loads": np.ones((count, 1)) if pooled else np.eye(count),
+            "offset_mean": np.where(has_offset, np.arcsinh(lowest / bend), 0),
+            "offset_scale": np.where(has_offset, spread, 0.02 * np.minimum(spread, 1)),
+            "response_scale": y.std(axis=0) / bend / count,
+        }
+    importance = np.broadcast_to(1 / np.clip(spread, 1e-3, 1), z.shape)
+    if focus is None:
+        # A point that stays far below the bend needs no more than absolute accuracy.
+        importance = np.where(np.abs(z).mean(axis=0) < 1, 1.0, importance)
+    else:
+        closeness = 1 / np.hypot(1, focus.distance / np.median(focus.distance))
+        importance = np.outer(closeness, np.hypot(bend, focus.centre) / focus.noise)
+    return structure, importance / np.sqrt(np.mean(importance**2))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from .structure import activation
 from .training import Params, Problem, descend
 
 _STEPS = 300
@@ -61,7 +62,7 @@ def boltzmann_machines(problem: Problem, params: Params) -> Params:
         key = jax.random.fold_in(problem.key, layer)
         weights, bias = _machine(visible, None if layer else targets, width, key)
         visible = jax.nn.sigmoid(visible @ weights + bias)
-        # The same layer in tanh units, which fine-tune better: sigmoid(a) = (1 + tanh(a/2)) / 2.
+        # Centred on zero, as the network's units are: sigmoid(a) = (1 + tanh(a / 2)) / 2.
         if layer:
             weights, bias = weights / 2, bias + weights.sum(axis=0) / 2
         params[str(layer)] = {"kernel": weights / 2, "bias": bias / 2}
@@ -72,7 +73,7 @@ def boltzmann_machines(problem: Problem, params: Params) -> Params:
 def _autoencoder(visible: Any, encoder: Any, key: Any) -> Any:
     def error(params: Any, rows: Any, key: Any) -> Any:
         encoder, decoder = params
-        code = jnp.tanh(visible[rows] @ encoder["kernel"] + encoder["bias"])
+        code = activation(jnp, visible[rows] @ encoder["kernel"] + encoder["bias"])
         return jnp.mean((code @ decoder["kernel"] + decoder["bias"] - visible[rows]) ** 2)
 
     decoder = {"kernel": jnp.zeros_like(encoder["kernel"].T), "bias": visible.mean(axis=0)}
@@ -85,5 +86,5 @@ def autoencoders(problem: Problem, params: Params) -> Params:
     visible, params = problem.features, dict(params)
     for layer in map(str, range(len(problem.module.widths))):
         params[layer] = _autoencoder(visible, params[layer], problem.key)
-        visible = jnp.tanh(visible @ params[layer]["kernel"] + params[layer]["bias"])
+        visible = activation(jnp, visible @ params[layer]["kernel"] + params[layer]["bias"])
     return params

@@ -1,6 +1,8 @@
 """The Flax network, its loss, and fine-tuning by Adam."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -11,25 +13,26 @@ import optax
 from flax import struct
 
 from .features import Weights
-from .network import concentrations
+from .structure import activation, concentrations
 
 Params = dict[str, dict[str, Any]]
 _MAX_BATCH = 128
 
 
 class Perceptron(nn.Module):
-    """Returns the input of each layer, and the head's output."""
+    """Returns the output of each layer before its activation; the last is the head."""
 
     widths: tuple[int, ...]
     outputs: int
 
     @nn.compact
-    def __call__(self, features: Any) -> tuple[list[Any], Any]:
-        activities = [features]
+    def __call__(self, hidden: Any) -> list[Any]:
+        sums = []
         for layer, width in enumerate(self.widths):
-            activities.append(nn.tanh(nn.Dense(width, name=str(layer))(activities[-1])))
+            sums.append(nn.Dense(width, name=str(layer))(hidden))
+            hidden = activation(jnp, sums[-1])
         head = nn.Dense(self.outputs, name="head", kernel_init=nn.initializers.normal(0.01))
-        return activities, head(activities[-1])
+        return [*sums, head(hidden)]
 
 
 @struct.dataclass
@@ -37,36 +40,73 @@ class Problem:
     """Training data in float32. `targets` are asinh(y / bend), weighed by `importance`."""
 
     module: Perceptron = struct.field(pytree_node=False)
-    key: Any
     features: Any
-    loads: Any
+    rates: Any
     targets: Any
     importance: Any
     structure: dict[str, Any]
+    key: Any = None
 
     @classmethod
-    def create(cls, settings: dict[str, Any], *data: Any) -> "Problem":
-        *_, loads, targets, _, structure = data
-        rows = 1 if loads is None else 1 + loads.shape[1]
-        # The bend cancels in the loss, and may lie beyond the range of float32.
-        arrays = jax.tree.map(
-            lambda a: jnp.asarray(a, "float32"), (*data[:-1], structure | {"bend": 1})
-        )
-        module = Perceptron(settings["widths"], rows * targets.shape[1])
-        return cls(module, jax.random.key(settings["random_seed"]), *arrays)
+    def create(
+        cls,
+        widths: tuple[int, ...],
+        features: np.ndarray,
+        rates: np.ndarray | None,
+        y: np.ndarray,
+        importance: np.ndarray,
+        structure: Weights,
+    ) -> "Problem":
+        rows = 1 if rates is None else 1 + structure["to_loads"].shape[1]
+        structure = dict(structure)
+        data = (features, rates, np.arcsinh(y / structure.pop("bend")), importance, structure)
+        arrays = jax.tree.map(lambda array: np.asarray(array, "float32"), data)
+        return cls(Perceptron(widths, rows * y.shape[1]), *arrays)
+
+    def seeded(self, *seeds: int) -> "Problem":
+        key = jax.random.key(np.random.SeedSequence(seeds).generate_state(1)[0])
+        return replace(self, key=key)
 
     def initial_params(self) -> Params:
-        return jax.jit(self.module.init)(self.key, self.features[:1])["params"]
+        return _initial_params(self)
 
-    def residuals_of_head(self, head: Any, rows: Any = slice(None)) -> Any:
+    def with_averaged(self, members: list[Params], count: int) -> "Problem":
+        """Also `count` made-up runs, with the average prediction of `members` as their targets.
+
+        Each takes every input from a run of its own, and all its rates from another.
+        """
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(self.key)))
+        donors = rng.integers(len(self.features), size=(count, self.features.shape[1]))
+        rates = None
+        if self.rates is not None:
+            donors[:, -1 - self.rates.shape[1] :] = donors[:, -1:]
+            rates = np.vstack([self.rates, self.rates[donors[:, -1]]])
+        features = np.vstack([self.features, np.take_along_axis(self.features, donors, axis=0)])
+        importance = np.vstack([self.importance, self.importance[donors[:, 0]]])
+        wider = replace(self, features=features, rates=rates, importance=importance)
+        average = np.mean([jax.jit(Problem.predict)(wider, params) for params in members], axis=0)
+        return replace(wider, targets=np.vstack([self.targets, average[len(self.targets) :]]))
+
+    def from_head(self, head: Any, rows: Any = slice(None)) -> Any:
         head = head.reshape(len(head), -1, self.targets.shape[1])
-        loads = None if self.loads is None else self.loads[rows]
-        predicted = jnp.arcsinh(concentrations(jnp, head, self.structure, loads))
-        return (predicted - self.targets[rows]) * self.importance[rows]
+        rates = None if self.rates is None else self.rates[rows]
+        return jnp.arcsinh(concentrations(jnp, head, self.structure, rates))
+
+    def predict(self, params: Params, rows: Any = slice(None)) -> Any:
+        *_, head = self.module.apply({"params": params}, self.features[rows])
+        return self.from_head(head, rows)
 
     def residuals(self, params: Params, rows: Any = slice(None)) -> Any:
-        _, head = self.module.apply({"params": params}, self.features[rows])
-        return self.residuals_of_head(head, rows)
+        return (self.predict(params, rows) - self.targets[rows]) * self.importance[rows]
+
+
+@jax.jit
+def _initial_params(problem: Problem) -> Params:
+    return dict(problem.module.init(problem.key, problem.features[:1])["params"])
+
+
+def squares(tree: Any) -> Any:
+    return sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(tree))
 
 
 def descend(
@@ -90,15 +130,15 @@ def descend(
     return jax.lax.scan(step, state, jax.random.split(key, steps))[0][0]
 
 
-def adam(problem: Problem, params: Params, steps: int, weight_decay: float) -> Params:
-    """Fine-tune all weights by gradient descent with weight decay."""
+@partial(jax.jit, static_argnames="steps")
+def adam(problem: Problem, params: Params, steps: int, decay: tuple[float, float]) -> Params:
+    """Minimise the mean squared residual plus the last of `decay` times the squared weights."""
 
     def loss(params: Params, rows: Any, key: Any) -> Any:
-        squares = jnp.mean(problem.residuals(params, rows) ** 2)
-        return jnp.log(squares + 1e-12)
+        return jnp.mean(problem.residuals(params, rows) ** 2) + decay[1] * squares(params)
 
-    rate = optax.warmup_cosine_decay_schedule(1e-4, 5e-3, steps // 20, steps, 1e-5)
-    optimiser = optax.adamw(rate, b2=0.99, weight_decay=weight_decay)
+    rate = optax.warmup_cosine_decay_schedule(1e-4, 3e-3, steps // 20, steps + 1, 1e-5)
+    optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(rate, b2=0.99))
     return descend(jax.grad(loss), params, optimiser, steps, len(problem.targets), problem.key)
 
 

@@ -1,0 +1,24 @@
+"""The shape of the networks, for NumPy, JAX or PyTensor as `xp`."""
+
+from typing import Any
+
+
+def activation(xp: Any, a: Any) -> Any:
+    """A smooth rectifier that equals tanh to first order at zero.
+
+    Unlike a sigmoid it does not saturate, so power laws carry on past the last run.
+    """
+    return a + xp.sqrt(1 + a * a) - 1
+
+
+def concentrations(xp: Any, head: Any, weights: Any, rates: Any) -> Any:
+    """An offset, plus each release rate times a positive unit response; in units of the bend.
+
+    `head` has shape (..., 1 + loads, point), and `rates` (..., rate) or None.
+    """
+    offset = weights["offset_mean"] + weights["offset_scale"] * head[..., 0, :]
+    y = xp.sinh(xp.clip(offset, -30, 30))
+    if rates is None:
+        return y
+    loads, responses = rates @ weights["to_loads"], xp.exp(xp.minimum(head[..., 1:, :], 20))
+    return y + weights["response_scale"] * (loads[..., None] * responses).sum(axis=-2)
