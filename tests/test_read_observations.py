@@ -59,7 +59,7 @@ SAVED = {
     "day first": with_dates("15/01/2020", "03/02/2020", "04/03/2020"),
     "month first": with_dates("1/15/20", "2/3/20", "3/4/20 12:00 AM"),
     "month names": with_dates("15-Jan-20", "3 February 2020", '"Mar 4, 2020"'),
-    "serial dates": with_dates("43845", "43864", "43894.0"),
+    "serial dates": with_dates("43845", "4.3864E+04", "43894.0"),
     "unusual names": CLEAN.replace("Analyte", "Stof").replace("Units", "Eenheid"),
     "qualifier and limit": "Well,Date,Result,Qual,RL,Unit\n007,2020-01-15,1200.5,J,1,ppb\n"
     "MW-2,2020-02-03,,U,0.5,µg/l\nMW-2,2020-03-04,0.25,,1,ppm\n",
@@ -180,6 +180,11 @@ def test_coordinates_are_joined_or_the_well_is_named(read):
         read(CLEAN, "benzene", wells=wells[:1])
     with pytest.raises(ValueError, match=r"'007' .* would multiply"):
         read(CLEAN, "benzene", wells=pd.concat([wells, wells[1:].assign(Easting=9)]))
+
+
+def test_ids_saved_as_floats_are_whole_again(read):
+    assert list(read("well,day,value\n4335.0,1,2\n12.0,1,2")["well"]) == ["4335", "12"]
+    assert list(read("well,day,value\n12.0,1,2\n12.1,1,2")["well"]) == ["12.0", "12.1"]
 
 
 def test_a_workbook_with_notes_and_a_non_detect_in_its_cell_format(tmp_path):

@@ -221,7 +221,8 @@ def _dates(texts: pd.Series, whole: pd.Series, dayfirst: bool | None) -> pd.Seri
     if rest.empty:
         return dates
     # Five digits span 1927 to 2173; fewer are more likely a year or an elapsed time.
-    serial = rest[rest.str.fullmatch(r"[0-9]{5}([.,][0-9]+)?")].str.replace(",", ".").astype(float)
+    five_digits = r"[0-9]{5}([.,][0-9]+)?|[1-9][.,][0-9]+[eE]\+?0?4"
+    serial = rest[rest.str.fullmatch(five_digits)].str.replace(",", ".").astype(float)
     dates[serial.index] = _EXCEL_EPOCH + pd.to_timedelta((serial * 86400).round(), unit="s")
     if rest.str.match(_SEPARATED).any():
         dayfirst = _day_comes_first(whole) if dayfirst is None else dayfirst

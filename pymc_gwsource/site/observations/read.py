@@ -1,5 +1,6 @@
 """`read_observations`: from an export to one row per usable measurement."""
 
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -197,6 +198,8 @@ def _with_other_columns(rows: pd.DataFrame, selection: Selection, names: Names) 
 def _one_spelling(wells: pd.Series) -> pd.Series:
     """Names that differ only in case are one well, under its commonest spelling."""
     spellings = wells.value_counts().index.tolist()
+    if all(re.fullmatch(r"\d+\.0", spelling) for spelling in spellings):
+        return wells.str.removesuffix(".0")  # whole numbers that were saved as floats
     usual = {spelling.casefold(): spelling for spelling in reversed(spellings)}
     if len(usual) == len(spellings):
         return wells
@@ -239,7 +242,7 @@ def _joined(
                 f"columns={{{role!r}: ...}}. Coordinates are the model's, not degrees."
             )
     ids, wanted = (
-        cells[found["well"]].str.casefold(),
+        _one_spelling(cells[found["well"]]).str.casefold(),
         per_text(rows["well"], lambda texts: texts.str.casefold()),
     )
     listed = cells[ids.isin(wanted.unique())].drop_duplicates()
