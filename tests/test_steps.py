@@ -53,8 +53,15 @@ def eleven():
     return model
 
 
-@both
-@pytest.mark.parametrize("options", [{}, {"jumps": 0, "moves": 88}])
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        (gw.ISIC, {}),
+        (gw.CHSIP, {}),
+        (gw.ISIC, {"jumps": 0}),
+        (gw.CHSIP, {"jumps": 0, "members": 5}),
+    ],
+)
 def test_draws_match_closed_forms(eleven, method, options):
     draws = sample(eleven, method(model=eleven, **options)).posterior
     x = (draws["x"].values - MEAN) / SD
