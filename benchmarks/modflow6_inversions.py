@@ -2,7 +2,7 @@
 
     python benchmarks/modflow6_inversions.py NAME [--models FOLDER] [--store FOLDER]
 
-mt3dms-p09 takes a minute or two. The others cost about 15 s of CPU a run, and 100 runs or so.
+mt3dms-p09 takes a minute or two. The others cost about 15 s of CPU a run, and 60 runs or more.
 """
 
 import argparse

@@ -71,6 +71,7 @@ def test_base_values_give_what_plain_mf6_gives(
     assert_close(simulator.run(f=1, s=strength), expected, 1e-10)
     assert_close(simulator.run(f=1, s=strength * 1e-6), expected * 1e-6)
     if name == "prudic2004t2":
+        assert_close(simulator.tightened().run(f=1, s=strength), expected, 1e-4)
         with pytest.raises(gw.SimulationError, match="did not converge"):
             simulator.run(f=0.2, s=strength)
 

@@ -118,7 +118,7 @@ class Package:
 
     def rows(self, block: Block | str) -> list[list[str]]:
         """The words of each line of a block, with those of the text files that it includes."""
-        rows = []
+        rows: list[list[str]] = []
         for row in map(words, (self.block(block) if isinstance(block, str) else block).lines):
             included = row[0].lower() == "open/close" and "(binary)" not in map(str.lower, row)
             rows += map(words, _lines(self.deck.data[row[1]])) if included else [row]

@@ -43,10 +43,10 @@ class Grid:
             given = [(each.setting(key) or [""])[0] for each in both]
             return [word for word in given if word and word not in blank and number(word) != 0]
 
-        x, y, angle = (number([*stated(key), "0"][0]) for key in ("xorigin", "yorigin", "angrot"))
+        x, y, angle = _numbers([[*stated(key), "0"][0] for key in ("xorigin", "yorigin", "angrot")])
         self.length_unit = [*stated("length_units", ("unknown", "undefined")), ""][0]
         local = self._rectangles(package) if package.kind == "dis" else self._polygons(package)
-        turn = np.exp(1j * np.radians(float(angle or 0) if rotation is None else rotation))
+        turn = np.exp(1j * np.radians(angle if rotation is None else rotation))
         self.corners = complex(*((x, y) if origin is None else origin)) + turn * local
         self.area = np.abs((local.conj() * np.roll(local, -1, axis=1)).imag.sum(axis=1)) / 2
         self.volume = (self.area * (self.top - self.bottom) * self.active).ravel()

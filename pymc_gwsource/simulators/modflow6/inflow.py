@@ -29,7 +29,7 @@ class ArraySeries:
     claims: dict[int, np.ndarray]
 
     def files(self, schedules: list[Any], end: float, gain: float) -> Files:
-        edges = [self.starts, [np.inf], *(schedules[index].times for index in self.claims)]
+        edges = [np.r_[self.starts, np.inf], *(schedules[index].times for index in self.claims)]
         blocks, files = [Block("attributes", ["NAME gwsource", "METHOD STEPWISE"])], {}
         for count, time in enumerate(np.unique(np.clip(np.concatenate(edges), 0, 2 * end))):
             array = self.own[np.searchsorted(self.starts, time, "right") - 1].copy()

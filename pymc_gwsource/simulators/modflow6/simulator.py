@@ -62,7 +62,7 @@ class Modflow6(BaseSimulator):
         *,
         points: Any,
         concentration_unit: str,
-        sources: Source | Iterable[Source] = (),
+        sources: Any = (),
         start_date: Any = None,
         origin: tuple[float, float] | None = None,
         rotation: float | None = None,

@@ -33,7 +33,8 @@ class Units:
             raise ValueError("The model has no TIME_UNITS, so dates need time_unit=, such as 'd'.")
         self.clock = Clock(time, None if start is None else as_dates(start).tz_localize(None))
         try:
-            self.mass = "Ci" if kind_of(concentration).startswith("activity") else "kg"
+            activity = "Ci" if "ci" in concentration.lower() else "Bq"
+            self.mass = activity if kind_of(concentration).startswith("activity") else "kg"
             volume = factor(self.length, "m") ** 3
             self.mass_per_volume, self._known = (
                 factor(concentration, f"{self.mass}/m3") * volume,
