@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -40,17 +41,10 @@ def run_mf6(folder: str | os.PathLike[str], executable: str, timeout: float | No
     """
     # A file, because a pipe would wake this process at every time step.
     with open(Path(folder, "mf6.stdout"), "w+", encoding="utf-8", errors="replace") as screen:
-        try:
-            status = subprocess.run(
-                [executable],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=screen,
-                stderr=subprocess.STDOUT,
-                timeout=timeout,
-            ).returncode
-        except subprocess.TimeoutExpired:
-            status = None
+        process = subprocess.Popen(
+            [executable], cwd=folder, stdin=subprocess.DEVNULL, stdout=screen, stderr=screen
+        )
+        status = _wait(process, timeout)
         screen.seek(0)
         printed = screen.read()
     if status is None:
@@ -62,6 +56,26 @@ def run_mf6(folder: str | os.PathLike[str], executable: str, timeout: float | No
     else:
         return printed
     raise SimulationError(f"MODFLOW 6 {fault}. It said: {_last_words(printed)}")
+
+
+def _wait(process: subprocess.Popen[bytes], timeout: float | None) -> int | None:
+    """The exit status, or None if time ran out. Popen's own timeout polls, up to 50 ms late."""
+    expired = threading.Event()
+
+    def stop() -> None:
+        expired.set()
+        process.kill()
+
+    timer = threading.Timer(min(timeout or threading.TIMEOUT_MAX, threading.TIMEOUT_MAX), stop)
+    timer.daemon = True
+    try:
+        timer.start()
+        status = process.wait()
+    finally:
+        timer.cancel()
+        process.kill()  # only does anything after an interrupt
+        process.wait()
+    return None if expired.is_set() else status
 
 
 def _last_words(printed: str) -> str:
