@@ -14,7 +14,7 @@ from .structure import activation, concentrations
 # Past this many unit responses, one per point serves all the rates together.
 _MAX_RESPONSES = 4096
 # Small inputs make for smooth fits. Unit responses depend only slightly on the rates.
-_FEATURE_GAIN, _RATE_FEATURE_GAIN = 0.7, 0.1
+_FEATURE_GAIN, _RATE_FEATURE_GAIN = 0.5, 0.07
 _STEPS = {"lm": 120, "adam": 15_000}
 # The averaged networks label made-up inputs until there are this many examples.
 _DISTILLED_EXAMPLES = 2000
@@ -42,7 +42,7 @@ class Network(Surrogate):
         pretrain: bool = True,
         optimiser: str = "lm",
         steps: int | None = None,
-        members: int = 4,
+        members: int = 6,
         random_seed: int = 0,
     ) -> None:
         widths = self.default_widths if widths is None else widths
@@ -83,7 +83,7 @@ class Network(Surrogate):
         fine_tune = training.adam if self.settings["optimiser"] == "adam" else levenberg_marquardt
         steps, seed = self.settings["steps"], self.settings["random_seed"]
         # Near one posterior the runs are dense, so they need little smoothing and no averaging.
-        decay = (3e-4, 3e-6) if focus is None else (1e-5, 1e-10)
+        decay = (2e-4, 2e-6) if focus is None else (1e-5, 1e-10)
         members = []
         for member in range(self.settings["members"] if focus is None else 1):
             problem = problem.seeded(seed, member)
@@ -110,7 +110,7 @@ class Network(Surrogate):
 
 def _scales(y: np.ndarray, rates: Any, focus: Focus | None) -> tuple[Weights, np.ndarray]:
     """The fixed arrays of the output structure, and the weight of each residual in the loss."""
-    bend = np.full(y.shape[1], default_threshold(y)) if focus is None else 30 * focus.noise
+    bend = np.full(y.shape[1], 4 * default_threshold(y)) if focus is None else 30 * focus.noise
     z = np.arcsinh(y / bend)
     spread = np.clip(z.std(axis=0), 1e-6, None)
     structure = {"bend": bend, "offset_mean": z.mean(axis=0), "offset_scale": spread}
@@ -119,12 +119,12 @@ def _scales(y: np.ndarray, rates: Any, focus: Focus | None) -> tuple[Weights, np
         pooled = count * y.shape[1] > _MAX_RESPONSES
         # A point that never comes near zero may hold a background or a head.
         lowest = y.min(axis=0)
-        has_offset = (lowest > 0.2 * np.median(y, axis=0) + 0.01 * bend) | (lowest < -0.1 * bend)
+        has_offset = np.abs(lowest) > 0.2 * np.abs(y).mean(axis=0) + 0.1 * bend
         structure |= {
             "to_loads": np.ones((count, 1)) if pooled else np.eye(count),
             "offset_mean": np.where(has_offset, np.arcsinh(lowest / bend), 0),
-            "offset_scale": np.where(has_offset, spread, 0.02 * np.minimum(spread, 1)),
-            "response_scale": y.std(axis=0) / bend / count,
+            "offset_scale": np.where(has_offset, spread, 0.01 * np.minimum(spread, 1)),
+            "response_scale": 1.5 * y.std(axis=0) / bend / count,
         }
     importance = np.broadcast_to(1 / np.clip(spread, 1e-3, 1), z.shape)
     if focus is None:

@@ -20,5 +20,7 @@ def concentrations(xp: Any, head: Any, weights: Any, rates: Any) -> Any:
     y = xp.sinh(xp.clip(offset, -30, 30))
     if rates is None:
         return y
-    loads, responses = rates @ weights["to_loads"], xp.exp(xp.minimum(head[..., 1:, :], 20))
+    # Exponential in a front's faint tail and linear at its peak, where errors must not multiply.
+    responses = xp.log1p(xp.exp(xp.minimum(head[..., 1:, :], 60)))
+    loads = rates @ weights["to_loads"]
     return y + weights["response_scale"] * (loads[..., None] * responses).sum(axis=-2)
