@@ -8,6 +8,7 @@ numerical dispersion of their own, which a finer grid does not reproduce.
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ ROWS = [
     {"refine": 1},
     {"refine": 3},
     {"refine": 3, "fit_dispersivities": True},
+    {"refine": 3, "advection": "upstream"},
     {"refine": 3, "state_sigma": False},
 ]
 
@@ -58,12 +60,12 @@ def site(folder):
     return aquifer, data, truth[..., 4]
 
 
-def model_of(aquifer, data, refine, fit_dispersivities=False, state_sigma=True):
+def model_of(aquifer, data, refine, advection="tvd", fit_dispersivities=False, state_sigma=True):
     with pm.Model() as model:
         inputs = {name: pm.Uniform(name, 1000, 9000, shape=4) for name in SUSPECTS}
         for name, value in DISPERSIVITIES.items():
             inputs[name] = pm.LogNormal(name, np.log(value), 0.5) if fit_dispersivities else value
-        predicted = aquifer.simulator(data, refine=refine)(**inputs)
+        predicted = replace(aquifer, advection=advection).simulator(data, refine=refine)(**inputs)
         gw.Measurements("c", predicted, data if state_sigma else data.drop(columns="sigma"))
     return model
 

@@ -32,6 +32,7 @@ ERRORS = {
     "drift in time": (0.0, 0.2, 0.0),
     "offset, drift, 3% outliers": (0.15, 0.15, 0.03),
 }
+REFITTERS = {}  # compiled models, by their settings
 
 
 def pulse(logs, x, time, xp):
@@ -98,12 +99,13 @@ class Refitter:
 
 def study(count, errors, samples=12, stated=True, **options):
     """For each of `count` data sets: which intervals hold the truth, and the misfit verdict."""
-    rng, refitter, results = np.random.default_rng(0), None, []
+    rng, results, kind = np.random.default_rng(0), [], (samples, stated, *options.items())
     for seed in range(count):
         truth, table = synthetic(rng, samples, *errors)
         model = model_of(table if stated else table.drop(columns="sigma"), **options)
-        refitter = refitter or Refitter(model)
-        idata, divergences = refitter.sample(model, seed)
+        if kind not in REFITTERS:
+            REFITTERS[kind] = Refitter(model)
+        idata, divergences = REFITTERS[kind].sample(model, seed)
         draws = idata.posterior["logs"].to_numpy()
         low, high = np.quantile(draws, [0.05, 0.95], axis=(0, 1))
         predictions = pulse(draws, table["x"].to_numpy(), table["time"].to_numpy(), np)
@@ -118,20 +120,39 @@ def study(count, errors, samples=12, stated=True, **options):
     return pd.DataFrame(results)
 
 
+def false_alarms(count):
+    """How often the misfit check fails a true model with normal errors, at exact draws."""
+    rng = np.random.default_rng(0)
+    _, table = synthetic(rng, 12, 0, 0, 0)
+    response = pulse(np.zeros(3), table["x"].to_numpy(), table["time"].to_numpy(), np)
+    simulator = gw.Simulator(lambda mass: mass * response, points=table)
+    with pm.Model() as model:
+        measured = pm.Data("measured", response)
+        pm.Normal("c", simulator(mass=pm.Flat("mass")), 1, observed=measured)
+    alarms, precision = 0, response @ response
+    for _ in range(count):
+        values = rng.normal(response, 1)
+        model.set_data("measured", values)
+        mass = rng.normal(values @ response / precision, precision**-0.5, (1, 32))
+        idata = az.from_dict({"posterior": {"mass": mass}})
+        wells = misfit(idata, model, mass[..., None] * response, simulator.points)
+        alarms += not wells["passed"].all()
+    return alarms
+
+
 def main(count=60):
     rows = {name: {"errors": errors} for name, errors in ERRORS.items()}
     mixed = {"errors": ERRORS["offset, drift, 3% outliers"]}
     rows["the same, no sigma stated"] = mixed | {"stated": False}
     rows["the same, 60 samples a well"] = mixed | {"samples": 60}
     rows["the same, 60 samples, model_error=0"] = mixed | {"samples": 60, "model_error": 0}
-    print(
-        f"{count} data sets a row; a coverage of 90% has a standard error of {0.3 / count**0.5:.0%}.\n"
-    )
+    print(f"{count} data sets a row: a coverage has a standard error of {0.3 / count**0.5:.0%}.\n")
     for number, (name, settings) in enumerate(rows.items()):
         means = study(count, **settings).mean()
         if number == 0:
             print("| Model error |", " | ".join(means.index), "|\n|---" + "|---" * len(means) + "|")
         print(f"| {name} |", " | ".join(f"{mean:.1%}" for mean in means), "|", flush=True)
+    print(f"\nMisfit flagged in {false_alarms(10 * count)} of {10 * count} true normal models.")
 
 
 if __name__ == "__main__":

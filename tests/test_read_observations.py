@@ -67,8 +67,8 @@ SAVED = {
     "MW-2,2020-02-03,0.5,N\nMW-2,2020-03-04,250,Y\n",
     "wide": "Well,Date,Toluene,Q,Benzene (mg/L),Q\n007,2020-01-15,1,U,1.2005\n"
     "MW-2,2020-02-03,1,,0.0005,U\nMW-2,2020-03-04,1,,0.25,\n",
-    "wide, flags first": "Well,Date,Q,Benzene,Q,Toluene\n,,,ug/L,,ug/L\n007,2020-01-15,,1200.5,<,1\n"
-    "MW-2,2020-02-03,<,0.5,,1\nMW-2,2020-03-04,,250,,1\n",
+    "wide, flags first": "Well,Date,Q,Benzene,Q,Toluene\n,,,ug/L,,ug/L\n"
+    "007,2020-01-15,,1200.5,<,1\nMW-2,2020-02-03,<,0.5,,1\nMW-2,2020-03-04,,250,,1\n",
 }
 
 

@@ -27,7 +27,8 @@ _HEAVY_TAILED = ("t", "cauchy")
 _ERROR_RATIO = 5.0  # all wells, in measurement errors
 _WELL_RATIO = 15.0  # any one well, in measurement errors
 _ODD_WELL = 4.0  # any one well, in estimated errors
-_USUAL_ERROR = {"concentration": 0.1, "head": 0.02}  # of the value; of the heads' range
+_USUAL_RELATIVE_ERROR = 0.1  # of a concentration with no stated error
+_USUAL_HEAD_ERROR = 0.02  # of the heads' range; five times this is the customary calibration limit
 _BY_WELL = ["well", "quantity"]
 
 
@@ -170,10 +171,8 @@ def _residuals(
     below, above = value.ravel() <= lower, value.ravel() >= upper
     if measurements is not None:
         parameters = law.owner.op.dist_params(law.owner)[:4]
-        rows, below = (
-            _against_measurement_error(measurements, *evaluate(*parameters)),
-            measurements["censored"],
-        )
+        rows = _against_measurement_error(measurements, *evaluate(*parameters))
+        below = measurements["censored"].to_numpy()
     elif (rows := _points_of(variable, value.size, points, forward_call(model))) is None:
         return None
     score = np.clip(special.ndtri_exp(np.minimum(logcdf, 0)), -8, 8)
@@ -229,29 +228,28 @@ def _points_of(
 def _against_measurement_error(
     rows: pd.DataFrame, centre: Any, floor: Any, relative: Any, share: Any
 ) -> pd.DataFrame:
-    """Sets each row's miss and estimated error, from draws, beside its measurement error."""
-    total = np.hypot(floor, relative * centre)
-    scatter = np.median(total * np.sqrt(1 - share**2), axis=0)
-    rows = rows.assign(
-        estimated=np.quantile(total, 0.05, axis=0), predicted=np.median(centre, axis=0)
-    )
+    """Each row's `miss` in measurement errors, its `oddness` in estimated errors, and both errors.
+
+    The arrays are draws of the parameters of `gw.Measurements`.
+    """
+    value, predicted = rows["value"].to_numpy(), np.median(centre, axis=0)
+    scatter = np.median(np.hypot(floor, relative * value) * np.sqrt(1 - share**2), axis=0)
+    errors = np.empty((2, len(rows)))  # at the measured and at the predicted level
     for quantity, part in rows.groupby("quantity"):
-        values, level = part[["value", "predicted"]].to_numpy(), part["level"].to_numpy()[:, None]
+        here, heads = part.index, quantity == "head"
         if part["sigma"].notna().all():
-            errors = np.column_stack([part["sigma"], stated_error(part, part["predicted"])])
-        else:  # the estimated scatter at the lowest predictions stands in for a stated floor
-            usual = 0 if quantity == "head" else _USUAL_ERROR["concentration"] * values
-            errors = np.hypot(scatter[part.index].min(), usual + 0 * values)
-        errors = np.hypot(
-            errors, (_USUAL_ERROR["head"] if quantity == "head" else RESOLUTION) * level
-        )
-        # The geometric mean at value and prediction treats a factor up and down alike.
-        rows.loc[part.index, "between"] = np.sqrt(errors.prod(axis=1))
-        rows.loc[part.index, "measurement"] = errors[:, 1]
-    value, predicted = rows["value"].to_numpy(), rows["predicted"].to_numpy()
+            errors[:, here] = part["sigma"], stated_error(part, predicted[here])
+        else:
+            usual = _USUAL_RELATIVE_ERROR * (not heads) * np.array([value[here], predicted[here]])
+            errors[:, here] = np.hypot(scatter[here].min(), usual)
+        least = (_USUAL_HEAD_ERROR if heads else RESOLUTION) * part["level"].to_numpy()
+        errors[:, here] = np.hypot(errors[:, here], least)
     value = np.where(rows["censored"], np.minimum(value, predicted), value)
     stretched = np.arcsinh(value * relative / floor) - np.arcsinh(predicted * relative / floor)
-    return rows[[*_BY_WELL, "time", "estimated", "measurement"]].assign(
-        miss=np.abs(value - predicted) / rows["between"],
+    return rows[[*_BY_WELL, "time"]].assign(
+        estimated=np.quantile(np.hypot(floor, relative * centre), 0.05, axis=0),
+        measurement=errors[1],
+        # The geometric mean treats a factor up and a factor down alike.
+        miss=np.abs(value - predicted) / np.sqrt(errors.prod(axis=0)),
         oddness=np.median(np.abs(stretched / relative), axis=0),
     )
