@@ -83,8 +83,15 @@ def main():
     arguments = parser.parse_args()
     logging.getLogger("pymc").setLevel(logging.ERROR)
     for name, case, model in map(surrogate_model, arguments.cases):
+        careful = {"adaptation": "low_rank", "target_accept": 0.97}
         reference = pm.sample(
-            1500, model=model, chains=4, initvals=case.truth, random_seed=1, quiet=True
+            2000,
+            model=model,
+            chains=4,
+            initvals=case.truth,
+            nuts=careful,
+            random_seed=1,
+            quiet=True,
         )
         if arguments.seeds:
             print_table(name, worst_of(arguments.seeds, model, reference))

@@ -76,14 +76,15 @@ def compare_samplers(
     """
     plans = _plans(samplers)
     shared = {"draws": draws, "chains": chains, "cores": cores, "random_seed": random_seed}
-    if min((shared | own)["chains"] for _, own in plans.values()) < 2:
+    if min(own.get("chains", chains) for _, own in plans.values()) < 2:
         raise ValueError("chains must be 2 or more, because R-hat compares chains.")
     if isinstance(reference, xr.DataTree):
         reference = reference["posterior"].to_dataset()
     names = [rv.name for rv in model.free_RVs]
     _check_targets(model, reference, truth)
 
-    results, rows = {}, {}
+    results = {}
+    rows: dict[str, dict[str, Any]] = {}
     for label, (sampler, own) in plans.items():
         options = shared | {"progressbar": False, "compute_convergence_checks": False}
         start = time.perf_counter()
@@ -124,9 +125,9 @@ def _plans(samplers: Any) -> dict[str, tuple[Any, dict[str, Any]]]:
         if not labelled:
             name = getattr(sampler, "__name__", type(sampler).__name__)
             label = name if is_step else sampler
-        if label in plans:
+        if str(label) in plans:
             raise ValueError(f"Two samplers are called {label!r}. Give a dict, with a label each.")
-        plans[label] = sampler, own
+        plans[str(label)] = sampler, own
     if not plans:
         raise ValueError(f"samplers is empty. Give step methods or some of {_NAMES}.")
     return plans
@@ -222,7 +223,9 @@ def _values(dataset: xr.Dataset) -> np.ndarray:
 
 def _diagnostics(run: _Run, names: list[str]) -> dict[str, Any]:
     posterior, stats = run.result["posterior"].to_dataset(), run.result["sample_stats"]
-    posterior = posterior[[name for name in names if name in posterior] or list(posterior)]
+    posterior = posterior[
+        [name for name in names if name in posterior] or list(map(str, posterior))
+    ]
     with np.errstate(all="ignore"):  # a chain that never moved gives NaN, and so fails below
         bulk, tail = (_values(az.ess(posterior, method=kind)).min() for kind in ("bulk", "tail"))
         r_hat = _values(az.rhat(posterior)).max()

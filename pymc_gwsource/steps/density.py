@@ -132,7 +132,7 @@ class Density:
         return self._loops[loop](self.given, *arguments)
 
     def _bind(self, loop: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-        native = getattr(self.function.vm, "jit_fn", None)
+        native: Any = getattr(self.function.vm, "jit_fn", None)
         if not numba.extending.is_jitted(native) or len(self.function.input_storage) > 2:
             # Another backend, or a graph with state of its own: run the same loop in Python.
             return partial(loop.py_func, lambda x, given: self(x))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -15,7 +15,7 @@ MOST_BENDING = 10
 SIGNIFICANCE = 1.5
 
 
-def n_terms(bending: int) -> int:
+def n_terms(bending: Any) -> Any:
     return (bending + 1) * (bending + 2) // 2
 
 

@@ -78,7 +78,7 @@ class Kernel:
         # The floor lets a chain leave, and move within, a mode whose mass was underrated.
         weights = np.exp(masses - masses.max()).clip(min=0.05)
         self.modes = len(modes)
-        views = [[mode.frame] + [mode.natural] * bool(mode.natural) for mode in modes]
+        views = [[mode.frame, mode.natural] if mode.natural else [mode.frame] for mode in modes]
         counts = [len(frames) for frames in views]
         self.weights = np.repeat(weights / weights.sum() / counts, counts)
         self.frames = stack([frame for frames in views for frame in frames], self.weights)
@@ -115,6 +115,4 @@ class Kernel:
             walk, walker.x, walker.level, self.frames, self.radii, *batch
         )
         walker.x, walker.level = path[-1].copy(), levels[-1]
-        return Outcome(
-            path, levels, evaluations, stepped, jumped, len(path) - np.count_nonzero(batch[1])
-        )
+        return Outcome(path, levels, evaluations, stepped, jumped, int(np.count_nonzero(~batch[1])))
