@@ -42,6 +42,11 @@ def cell(value):
     return str(value)
 
 
+def no_jitter():
+    """nutpie's jitter can throw a chain from the given start into a minor mode."""
+    return {"jitter_rvs": set()}
+
+
 def race(model, reference):
     median = reference.posterior.to_dataset().median(("chain", "draw"))
     in_mode = {"initvals": {name: value.values for name, value in median.items()}}
@@ -53,8 +58,11 @@ def race(model, reference):
         "ISIC, no jumps": lambda: gw.ISIC(jumps=0),
         # On three_zones this was twice as fast as tuning lambda.
         "DEMetropolisZ": (lambda: pm.DEMetropolisZ(tune="scaling"), long),
-        "NUTS (nutpie), diagonal": ("nutpie", in_mode),
-        "NUTS (nutpie), low rank": ("nutpie", in_mode | {"nuts": low_rank}),
+        "NUTS (nutpie), diagonal": ("nutpie", in_mode | {"compile_kwargs": no_jitter()}),
+        "NUTS (nutpie), low rank": (
+            "nutpie",
+            in_mode | {"nuts": low_rank, "compile_kwargs": no_jitter()},
+        ),
     }
     table = gw.compare_samplers(
         model, samplers, draws=3000, random_seed=0, reference=reference, quiet=True
@@ -85,7 +93,8 @@ def main():
     for name, case, model in map(surrogate_model, arguments.cases):
         careful = {"adaptation": "low_rank", "target_accept": 0.97}
         reference = pm.sample(
-            2000,
+            compile_kwargs=no_jitter(),
+            draws=2000,
             model=model,
             chains=4,
             initvals=case.truth,

@@ -58,7 +58,7 @@ def eleven():
     [
         (gw.ISIC, {}),
         (gw.CHSIP, {}),
-        (gw.ISIC, {"jumps": 0}),
+        (gw.ISIC, {"jumps": 0, "walkers": 5}),
         (gw.CHSIP, {"jumps": 0, "members": 5}),
     ],
 )
@@ -116,7 +116,7 @@ def test_a_lone_walker_stays_in_the_mode_it_is_given(two_modes):
 
 @both
 def test_chains_start_dispersed_unless_given_starts(two_modes, method):
-    step = method(model=two_modes, moves=1)
+    step = method(model=two_modes, moves=1, walkers=3)
     options = {"chains": 8, "tune": 100, "draws": 8, "discard_tuned_samples": False}
     free = sample(two_modes, step, **options)
     assert free.warmup_posterior["x"][:, 0].std("chain").min() > 3

@@ -35,7 +35,7 @@ class CHSIP(SearchStep):
 
     Args:
         vars: The continuous variables to sample; by default all of the model's.
-        members: Members with which each chain looks for modes during tuning. By default eight;
+        members: Members with which each chain looks for modes during tuning. By default 16;
             one if the model holds a simulator.
         **kwargs: ``moves``, ``jumps`` and PyMC's step arguments, as for `ISIC`.
 

@@ -46,7 +46,7 @@ class ISIC(SearchStep):
         vars: The continuous variables to sample; by default all of the model's.
         moves: Moves in each PyMC step. By default four for each unknown, between 16 and 400;
             one if the model holds a simulator.
-        walkers: Walkers with which each chain looks for modes during tuning. By default eight;
+        walkers: Walkers with which each chain looks for modes during tuning. By default 16;
             one if the model holds a simulator. With one, a chain only learns the mode it is in.
         jumps: The largest share of moves that propose a fresh draw from the learned modes.
         **kwargs: PyMC's ``model``, ``initial_point``, ``compile_kwargs``, ``rng`` and ``blocked``.

@@ -21,8 +21,8 @@ TURNS = 7
 WINDOWS = ((0.04, 40.0), (0.06, 20.0), (0.1, 12.0), (0.2, 9.0), (0.35, 9.0))
 #: The share spent on the last frames' radii. The rest of tuning runs the frozen kernel.
 POLISH = 0.07
-#: The papers use five. If half of all searches end in a minor mode, five trap 3% of chains.
-WALKERS = 8
+#: The papers use five. If 60% of searches end in a minor mode, five trap 8% of chains.
+WALKERS = 16
 #: A shorter tuning makes more moves in each step, to do the work of this many steps.
 FULL_TUNING = 1000
 
