@@ -23,7 +23,7 @@ def surrogate_model(argument):
         surrogate = gw.load_surrogate(path)
     else:
         surrogate = gw.DCN().fit(gw.run_design(case.simulator, case.bounds, n=400, random_seed=0))
-    return name, case, case.model(forward=surrogate)
+    return name, case.model(forward=surrogate)
 
 
 def print_table(title, table):
@@ -45,6 +45,18 @@ def cell(value):
 def no_jitter():
     """nutpie's jitter can throw a chain from the given start into a minor mode."""
     return {"jitter_rvs": set()}
+
+
+def reference_posterior(model):
+    """NUTS from the best point of a search. From the truth, it can end in a minor mode."""
+    options = {"model": model, "random_seed": 1, "quiet": True}
+    found = pm.sample(100, step=gw.ISIC(model=model), chains=2, cores=1, **options)
+    best = found.posterior.to_dataset().isel(found.sample_stats["lp"].argmax(...))
+    start = {name: value.values for name, value in best.items()}
+    careful = {"adaptation": "low_rank", "target_accept": 0.95}
+    return pm.sample(
+        2000, chains=4, initvals=start, nuts=careful, compile_kwargs=no_jitter(), **options
+    )
 
 
 def race(model, reference):
@@ -90,18 +102,8 @@ def main():
     parser.add_argument("--seeds", type=int)
     arguments = parser.parse_args()
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    for name, case, model in map(surrogate_model, arguments.cases):
-        careful = {"adaptation": "low_rank", "target_accept": 0.97}
-        reference = pm.sample(
-            compile_kwargs=no_jitter(),
-            draws=2000,
-            model=model,
-            chains=4,
-            initvals=case.truth,
-            nuts=careful,
-            random_seed=1,
-            quiet=True,
-        )
+    for name, model in map(surrogate_model, arguments.cases):
+        reference = reference_posterior(model)
         if arguments.seeds:
             print_table(name, worst_of(arguments.seeds, model, reference))
         else:
