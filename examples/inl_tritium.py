@@ -21,11 +21,12 @@ import pymc_gwsource as gw
 SUSPECTS = {"INTEC": (205228, 229948), "TRA": (203141, 231576)}
 EPOCHS = pd.to_datetime(["1952-01-01", "1968-01-01", "1984-03-01", "1989-01-01", "2015-01-01"])
 POROSITY, MIXING_DEPTH = 0.1, 75.0  # assumed; every total is proportional to both
+CELL = 250.0
 GRADIENT = 1e-3  # only the velocity matters, so K follows from it
 
 
 def observations(folder):
-    """Well-sampled wells in the aquifer, each with one sample per five years."""
+    """Well-sampled wells in the aquifer, each with one sample per decade."""
     table = gw.read_observations(
         folder / "tritium.csv", ["Tritium, wu", "Tritium, wf"], "pCi/L", wells=folder / "sites.csv"
     )
@@ -36,14 +37,16 @@ def observations(folder):
         & table["y"].between(222_000, 232_500)
         & (table["time"] < EPOCHS[-1])
     ]
+    for x, y in SUSPECTS.values():  # the grid cannot resolve the plume within two cells of these
+        table = table[np.hypot(table["x"] - x, table["y"] - y) > 2 * CELL]
     table = table[table.groupby("well")["value"].transform("size") >= 80]
-    table = table.groupby(["well", table["time"].dt.year // 5]).sample(1, random_state=0)
+    table = table.groupby(["well", table["time"].dt.year // 10]).sample(1, random_state=0)
     return table.assign(well=table["site_nm"])  # among these wells, names are unique
 
 
 def model_of(table):
     aquifer = gw.Aquifer(
-        grid=gw.Grid(50, 36, 250.0, origin=(200_000, 221_000)),
+        grid=gw.Grid(50, 36, CELL, origin=(200_000, 221_000)),
         thickness=MIXING_DEPTH,
         porosity=POROSITY,
         K=gw.Unknown("K"),
@@ -108,7 +111,7 @@ def main(folder):
     table = observations(Path(folder))
     print(f"{len(table)} samples from {table['well'].nunique()} wells")
     try:
-        result = gw.invert(model_of(table), random_seed=0, allow_misfit=True)
+        result = gw.invert(model_of(table), random_seed=0, max_runs=1200, allow_misfit=True)
     except gw.InversionError as error:
         report(error.result)
         raise SystemExit("The posterior above did not pass its checks.") from None

@@ -149,8 +149,22 @@ def test_bad_tables_are_refused(table, message):
         gw.Measurements("c", np.ones(7), table)
 
 
-def test_intervals_cover_with_non_detects_shared_errors_and_outliers():
-    benchmark = runpy.run_path(Path(__file__).parents[1] / "benchmarks/censored_coverage.py")
+@pytest.fixture(scope="module")
+def benchmark():
+    return runpy.run_path(Path(__file__).parents[1] / "benchmarks/censored_coverage.py")
+
+
+def test_dense_sampling_builds_up_no_bias(benchmark):
+    rng, shifts, best = np.random.default_rng(0), np.linspace(-0.3, 0.3, 9), []
+    for _ in range(6):
+        truth, table = benchmark["synthetic"](rng, 100, 0.15, 0.15, 0.03)
+        exact = benchmark["pulse"](truth, table["x"].to_numpy(), table["time"].to_numpy(), np)
+        logp = pointwise(table)
+        best.append(shifts[np.argmax([logp(exact * np.exp(shift)).sum() for shift in shifts])])
+    assert abs(np.mean(best)) < 3 * 0.075 / 6**0.5  # eight wells leave a data set 7.5% off
+
+
+def test_intervals_cover_with_non_detects_shared_errors_and_outliers(benchmark):
     results = benchmark["study"](25, benchmark["ERRORS"]["offset, drift, 3% outliers"])
     assert (results[benchmark["UNKNOWNS"]].sum() >= stats.binom.ppf(0.01, 25, 0.9)).all()
     assert results["half-width of mass"].mean() < 0.2  # the prior's is 0.82

@@ -113,20 +113,19 @@ def _error_parameters(
         return result
 
     least_floor, least_relative = _stated_parts(rows)
-    floor = pt.sqrt(least_floor**2 + size("scatter floor") ** 2 + size("model floor") ** 2)
-    relative = pt.sqrt(
-        least_relative**2 + size("scatter relative") ** 2 + size("model relative") ** 2
-    )
+    measured, zeros = rows["value"].to_numpy(), np.zeros(len(rows))
+    floor_squared = least_floor**2 + size("scatter floor") ** 2
+    noise = floor_squared + (least_relative**2 + size("scatter relative") ** 2) * measured**2
     if not model_error:
-        return floor, relative, np.zeros(len(rows)), np.zeros(len(rows))
-    # At the measured level: at the predicted one, a well's scatter would count as evidence on
-    # the prediction, again with every sample.
-    measured = rows["value"].to_numpy()
-    shared = size("model floor") ** 2 + (size("model relative") * measured) ** 2
-    share = pt.sqrt(shared / (floor**2 + (relative * measured) ** 2))
+        return pt.sqrt(noise), zeros + _ADDITIVE, zeros, zeros
+    # The model error must be exactly additive in asinh(value / knee), and the noise must not
+    # depend on the prediction. Otherwise every further sample of a well adds to a bias.
+    shared = size("model relative", _ADDITIVE)
+    knee_squared = (size("model floor") / shared) ** 2 + floor_squared
+    total = pt.sqrt(shared**2 + noise / (knee_squared + measured**2))
     gap = rows.iloc[order].groupby(["quantity", "well"])["time"].diff().sort_index()
     memory = gap.notna().to_numpy() * pt.exp(-gap.fillna(0).to_numpy() / size("model duration", 1))
-    return floor, relative, share, memory
+    return total * pt.sqrt(knee_squared), total, shared / total, memory
 
 
 def _stated_parts(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
