@@ -1,6 +1,7 @@
 """`gw.invert`: run, train, sample, and check the answer against the simulator."""
 
 import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ from .result import assemble
 from .rounds import Ledger, Rounds
 
 MAX_INPUTS, MAX_POINTS = 200, 20_000
-_SAMPLERS = {"nuts": None, "isic": ISIC, "chsip": CHSIP}
+# The modes are already found, so the step methods need no search of their own.
+_SAMPLERS = {"nuts": None, "isic": partial(ISIC, walkers=1), "chsip": partial(CHSIP, walkers=1)}
 
 
 class InversionError(RuntimeError):
@@ -114,7 +116,9 @@ def invert(
         )
 
     with (
-        Runner(node.op.simulator, inputs, store=store, executor=executor, progressbar=progressbar) as runner,
+        Runner(
+            node.op.simulator, inputs, store=store, executor=executor, progressbar=progressbar
+        ) as runner,
         threadpool_limits(1),  # the matrices are small, and the runs need the cores
     ):
         # Seeded by what is stored too, so that a repeated call checks on new draws.
@@ -122,14 +126,21 @@ def invert(
         ledger = Ledger(runner, max_runs, progressbar)
         _first_runs(ledger, design, max(12, 4 * varying))
         learner = Learner(model, runner, rng)
-        rounds = Rounds(learner, ledger, batch_size, surrogate, step=step, draws=draws, chains=chains)
+        rounds = Rounds(
+            learner, ledger, batch_size, surrogate, step=step, draws=draws, chains=chains
+        )
         result = assemble(learner, ledger, rounds.run())
-    result.attrs |= {"random_seed": str(seed), "sampler": getattr(step, "__name__", "NUTS")}
+    result.attrs |= {
+        "random_seed": str(seed),
+        "sampler": getattr(sampler, "__name__", str(sampler)),
+    }
 
     checks = result["checks"].to_dataset()[["passed", "message"]].to_dataframe()
     failed = checks["message"][~checks["passed"]].drop(["misfit"] * allow_misfit, errors="ignore")
     if len(failed):
-        lines = [f"gw.invert cannot vouch for the posterior after {result.attrs['simulator_runs']} runs."]
+        lines = [
+            f"gw.invert cannot vouch for the posterior after {result.attrs['simulator_runs']} runs."
+        ]
         lines += [f"- {message}" for message in failed]
         if "simulator" in failed or "modes" in failed:
             lines.append("Call again to go on." if store else "Raise max_runs; store= keeps runs.")

@@ -29,9 +29,12 @@ class Learner:
         typical = np.median(examples.y, axis=0)
         self.cut = CutModel(model, typical.size)
         self.prior = self.cut.prior(typical, _PRIOR_DRAWS, rng)
+        low, high = np.quantile(self.prior, [0.16, 0.84], axis=0)
+        #: The prior's spread in each unknown.
+        self.scale = (high - low) / 2 + 1e-12
         self.guide = GP().fit_examples(examples)
         self.density = Density(self.cut, self.guide)
-        self._search = Search(self.density, self.guide, self.prior)
+        self._search = Search(self.density, self.guide, self.prior, self.scale)
         self._spread = examples.y.std(axis=0) + 1e-9 * np.abs(examples.y).max() + 1e-100
         start = max(self.prior[:50], key=lambda u: np.nan_to_num(self.density(u)[0], nan=-np.inf))
         self.noise = self._noise_at(start, self._spread / 30)

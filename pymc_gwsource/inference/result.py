@@ -87,8 +87,16 @@ def _standard_groups(
     options = {"model": cut.model, "progressbar": False, "compile_kwargs": {"mode": INTERPRETED}}
     if cut.model.observed_RVs:
         pm.compute_log_likelihood(tree, **options)
-        pm.sample_posterior_predictive(tree, random_seed=rng, extend_inferencedata=True, **options)
-    if derived := [variable.name for variable in cut.model.deterministics if variable.name != INPUTS]:
+        pm.sample_posterior_predictive(
+            tree,
+            freeze_vars=list(given.data_vars),
+            random_seed=rng,
+            extend_inferencedata=True,
+            **options,
+        )
+    if derived := [
+        variable.name for variable in cut.model.deterministics if variable.name != INPUTS
+    ]:
         values = pm.compute_deterministics(given, var_names=derived, **options)
         posterior = posterior.assign(values.data_vars)
     tree["posterior"] = posterior

@@ -12,6 +12,7 @@ from ..runs.store import Run, key
 from ..surrogates.base import Surrogate
 from ..surrogates.gp import GP
 from . import verdicts
+from .chart import Chart
 from .check import log_weights
 from .density import Density
 from .learning import Learner
@@ -19,13 +20,15 @@ from .sampling import Draws, sample
 from .search import Mode
 from .verdicts import CHECK_DRAWS, MIN_EFFICIENCY, Verdict
 
-# The variance of the log importance weights below which posterior draws beat the normal
-# approximation as a design, and below which a check is worth its runs.
-_WORTH_SAMPLING, _WORTH_CHECKING = 9.0, 0.1
+# The `Mode.doubt` below which posterior draws beat the normal approximation as a design.
+_WORTH_SAMPLING = 1.0
+# The variance of the log importance weights below which a check is worth its runs.
+_WORTH_CHECKING = 0.1
+_FIRST_HEAT = 3.0
 # Rounds in a row in which most runs fail, before the posterior is taken to lie where they do.
 _MAX_FAILING_ROUNDS = 3
 # Chains that do not converge are run again, this many times longer, with smaller steps.
-_EFFORTS = ((1, 0.85), (3, 0.93), (8, 0.98))
+_EFFORTS = ((1, 0.9), (2, 0.95), (5, 0.98))
 
 
 class Ledger:
@@ -90,10 +93,7 @@ class Rounds:
     def run(self) -> Outcome:
         while True:
             self.learner.update()
-            import os
-            if os.environ.get("GWDEBUG"):
-                l = self.learner; print("   miss %.3g" % self._miss, "bend %.0e" % (l.guide.weights["bend"][0] / l.noise[0]), ["%.1f %.1f %.1g" % (m.height, m.log_mass, m.doubt) for m in l.modes], np.round(l.density(l.modes[0].centre)[3], 1)[:11], flush=True)
-            if self._miss < _WORTH_SAMPLING and self._patience == np.inf:
+            if self._mode_is_known() and self._patience == np.inf:
                 self._patience = self.ledger.total
             rivals = self.learner.rivals() if self._patience > 0 else []
             last = self.ledger.left <= self.batch + CHECK_DRAWS
@@ -110,6 +110,9 @@ class Rounds:
                 outcome.verdicts.extend(self._tolerances(outcome, runs))
                 return outcome
 
+    def _mode_is_known(self) -> bool:
+        return self.learner.modes[0].doubt < _WORTH_SAMPLING
+
     def _learn(self, rivals: list[Mode]) -> None:
         """One batch: at the posterior as far as it is known, and at modes that might matter."""
         learner, modes = self.learner, self.learner.weighty_modes()
@@ -119,13 +122,17 @@ class Rounds:
             return self.ledger.record("rivals", len(modes))
         extra = min(self.batch // 2, 3 * len(rivals))
         own = self.batch - extra
-        purpose = "search" if self._miss > _WORTH_SAMPLING else "refine"
+        purpose = "refine" if self._mode_is_known() else "search"
         if purpose == "search":
             u = learner.probes(modes[:1], own)
         else:
-            trial = sample(learner.density, modes, self.rng, draws=100, tune=100, chains=2)
-            rows, _ = _spread_over_modes(trial.mode, own, self.rng)
-            u = trial.u.reshape(trial.mode.size, -1)[rows[:own]]
+            # A newly found mode is first explored hot, for a higher one may lie just beyond it.
+            heat = _FIRST_HEAT if self.ledger.rounds[-1]["purpose"] in ("prior", "search") else 1
+            trial = sample(
+                learner.density, _charts(modes), self.rng, draws=100, tune=100, chains=2, heat=heat
+            )
+            u = trial.u.reshape(trial.mode.size, -1)
+            u = u[learner.guide.most_informative(learner.density.inputs_at(u), own)]
         runs = learner.run(np.concatenate([u, learner.probes(rivals, extra)]) if extra else u)[:own]
         self._patience -= extra
         y = learner.guide.predict(learner.density.inputs_at(u))
@@ -146,14 +153,20 @@ class Rounds:
             self._density = self._density or Density(self.cut, self._surrogate)
             self._density.refill()
         density, modes = self._density, self.learner.weighty_modes()
+        charts = _charts(modes)
+        draws = sample(density, charts, self.rng, draws=400, tune=150, chains=4)
         while True:
+            charts = [
+                chart.refitted(draws.u[draws.mode == k], self.learner.scale)
+                for k, chart in enumerate(charts)
+            ]
             thin, accept = _EFFORTS[self._effort]
             draws = sample(
-                density, modes, self.rng, tune=300 * thin, thin=thin, target_accept=accept,
+                density, charts, self.rng, tune=300 * thin, thin=thin, target_accept=accept,
                 **self._sampling,
             )  # fmt: skip
             found = verdicts.convergence(self._by_variable(draws.u), draws.stats)
-            hopeless = self._effort == len(_EFFORTS) - 1 or self._miss > _WORTH_SAMPLING
+            hopeless = self._effort == len(_EFFORTS) - 1 or not self._mode_is_known()
             if hopeless or all(verdict.passed for verdict in found):
                 break
             self._effort += 1
@@ -171,7 +184,10 @@ class Rounds:
         """Unconstrained draws by name; R-hat and ESS use ranks, which a transform leaves alone."""
         owners = self.cut.owners
         return xr.Dataset(
-            {name: (("chain", "draw", f"{name}_"), u[..., owners == name]) for name in np.unique(owners).tolist()}
+            {
+                name: (("chain", "draw", f"{name}_"), u[..., owners == name])
+                for name in np.unique(owners).tolist()
+            }
         )
 
     def _fresh_runs(
@@ -192,7 +208,9 @@ class Rounds:
                 break
             new = runner.run(x[rows])
             runs += new
-            weights = np.r_[weights, log_weights(self.cut, u[rows], new, surrogate.predict(x[rows]))]
+            weights = np.r_[
+                weights, log_weights(self.cut, u[rows], new, surrogate.predict(x[rows]))
+            ]
             good = weights[~np.isnan(weights)]
         return order[: len(runs)], runs, weights
 
@@ -213,6 +231,10 @@ class Rounds:
         y = outcome.surrogate.predict(outcome.x[rows])
         value = verdicts.efficiency(self.cut.logp_at(u, y + change) - self.cut.logp_at(u, y))
         return [verdicts.solver_tolerance(value, f"move a prediction by {abs(change).max():.3g}")]
+
+
+def _charts(modes: list[Mode]) -> list[Chart]:
+    return [Chart.straight(mode.centre, mode.factor) for mode in modes]
 
 
 def _spread_over_modes(

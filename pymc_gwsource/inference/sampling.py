@@ -16,8 +16,8 @@ import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
 from scipy.special import softmax
 
+from .chart import Chart
 from .density import Density
-from .search import Mode
 
 _TAIL_DEGREES = 5
 
@@ -33,15 +33,12 @@ class Draws(NamedTuple):
 class _Overlay:
     """The density of `z`: as numbers with a gradient for NUTS, and as a graph for step methods."""
 
-    def __init__(self, density: Density, modes: list[Mode]) -> None:
-        self.density, self.count, self.size = density, len(modes), modes[0].centre.size
-        self.centres = np.array([mode.centre for mode in modes])
-        self.factors = np.array([mode.factor for mode in modes])
-        self.inverses = np.linalg.inv(self.factors)
-        self.log_volumes = np.linalg.slogdet(self.factors)[1]
-
-    def point(self, k: int, z: Any) -> Any:
-        return z @ self.factors[k].T + self.centres[k]
+    def __init__(self, density: Density, charts: list[Chart]) -> None:
+        self.density, self.charts = density, charts
+        self.count, self.size = len(charts), charts[0].centre.size
+        self.centres = np.array([chart.centre for chart in charts])
+        self.inverses = np.linalg.inv([chart.axes for chart in charts])
+        self.log_volumes = -np.linalg.slogdet(self.inverses)[1]
 
     def _claims(self, xp: Any, u: Any) -> tuple[Any, Any]:
         """Each mode's log share of the point `u`, and the gradient of its unnormalised claim.
@@ -59,19 +56,19 @@ class _Overlay:
     def terms(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log of each mode's term, and its gradient."""
         values, gradients = np.full(self.count, -np.inf), np.zeros((self.count, self.size))
-        for k in range(self.count):
-            u = self.point(k, z)
+        for k, chart in enumerate(self.charts):
+            u = chart.point(z)
             logp, by_u, *_ = self.density(u)
             if np.isfinite(logp):
                 shares, slopes = self._claims(np, u)
                 values[k] = logp + shares[k] + self.log_volumes[k]
-                gradients[k] = (by_u + slopes[k] - np.exp(shares) @ slopes) @ self.factors[k]
+                gradients[k] = chart.pull_back(z, by_u + slopes[k] - np.exp(shares) @ slopes)
         return values, gradients
 
     def value_and_gradient(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         if self.count == 1:
-            logp, by_u, *_ = self.density(self.point(0, z))
-            return float(logp), by_u @ self.factors[0]
+            logp, by_u, *_ = self.density(self.charts[0].point(z))
+            return float(logp), self.charts[0].pull_back(z, by_u)
         values, gradients = self.terms(z)
         total = np.logaddexp.reduce(values)
         return float(total), np.exp(values - max(total, -1e300)) @ gradients
@@ -79,7 +76,7 @@ class _Overlay:
     def model(self) -> pm.Model:
         with pm.Model(model=None) as model:
             z = pm.Flat("z", shape=(self.size,))
-            points = [self.point(k, z) for k in range(self.count)]
+            points = [chart.point(z) for chart in self.charts]
             terms = [self.density.graph(u) for u in points]
             if self.count > 1:
                 shares = [self._claims(pt, u)[0][k] for k, u in enumerate(points)]
@@ -90,7 +87,7 @@ class _Overlay:
 
 def sample(
     density: Density,
-    modes: list[Mode],
+    charts: list[Chart],
     rng: np.random.Generator,
     *,
     draws: int,
@@ -98,23 +95,34 @@ def sample(
     chains: int,
     step: Any = None,
     thin: int = 1,
-    target_accept: float = 0.85,
+    target_accept: float = 0.8,
+    heat: float = 1.0,
 ) -> Draws:
-    """Draws by NUTS, or by the PyMC step method class `step`, from dispersed starts."""
-    overlay = _Overlay(density, modes)
+    """Draws by NUTS, or by the PyMC step method class `step`, from dispersed starts.
+
+    NUTS divides the log density by `heat`, which widens the draws.
+    """
+    overlay = _Overlay(density, charts)
     settings = {"draws": draws * thin, "chains": chains}
     seed = int(rng.integers(2**31))
+
+    def heated(z: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = overlay.value_and_gradient(z)
+        return value / heat, gradient / heat
+
     if step is None:
         # A function already compiled for the search; a second compilation would cost far more
         # than the interpreter's overhead does here.
         target = from_pyfunc(
             overlay.size,
-            lambda: overlay.value_and_gradient,
+            lambda: heated if heat != 1 else overlay.value_and_gradient,
             lambda *seeds: lambda z: {"z": z.copy()},
             [np.dtype(float)],
             [(overlay.size,)],
             ["z"],
-            make_initial_point_fn=lambda seed: np.random.default_rng(seed).normal(size=overlay.size),
+            make_initial_point_fn=lambda seed: np.random.default_rng(seed).normal(
+                size=overlay.size
+            ),
         )
         trace = nutpie.sample(
             target, tune=tune, cores=1, seed=seed, target_accept=target_accept, maxdepth=8,
@@ -133,6 +141,6 @@ def sample(
     if overlay.count > 1:
         odds = softmax([overlay.terms(row)[0] for row in z], axis=1).cumsum(axis=1)
         mode = (rng.random((len(z), 1)) > odds[:, :-1]).sum(axis=1)
-    u = np.array([overlay.point(k, row) for k, row in zip(mode, z, strict=True)])
+    u = np.array([charts[k].point(row) for k, row in zip(mode, z, strict=True)])
     stats = trace.sample_stats.to_dataset().assign_coords(draw=np.arange(draws))
     return Draws(u.reshape(chains, draws, -1), mode.reshape(chains, draws), stats)

@@ -50,10 +50,8 @@ class Mode:
 class Search:
     """Local optimisation from many starts, in units of the prior's spread."""
 
-    def __init__(self, density: Density, guide: GP, prior: np.ndarray) -> None:
-        self.density, self.guide, self.prior = density, guide, prior
-        low, high = np.quantile(prior, [0.16, 0.84], axis=0)
-        self.scale = (high - low) / 2 + 1e-12
+    def __init__(self, density: Density, guide: GP, prior: np.ndarray, scale: np.ndarray) -> None:
+        self.density, self.guide, self.prior, self.scale = density, guide, prior, scale
 
     def modes(self, known: list[Mode], noise: np.ndarray, rng: np.random.Generator) -> list[Mode]:
         """Distinct modes, largest first, from `known` ones and from fresh prior draws."""

@@ -23,7 +23,7 @@ def _covariances(xp: Any, w: Any, features: Any, rates: Any) -> Any:
 
 
 def _kernel_parts(xp: Any, w: Any, features: Any, rates: Any) -> tuple[Any, ...]:
-    """A smooth kernel that is linear in the rates, plus a Matérn 5/2 for what that leaves."""
+    """A smooth kernel that is linear in the rates, plus a Matérn 3/2 for what that leaves."""
 
     def squared_distance(part: str) -> Any:
         scaled = features * w[f"{part}_gain"]
@@ -32,10 +32,10 @@ def _kernel_parts(xp: Any, w: Any, features: Any, rates: Any) -> tuple[Any, ...]
 
     bell = xp.exp(-0.5 * squared_distance("smooth"))
     smooth = bell if rates is None else bell * (1 + rates @ w["run_rates"])
-    r = xp.sqrt(5 * xp.abs(squared_distance("rough")) + 1e-20)
+    r = xp.sqrt(3 * xp.abs(squared_distance("rough")) + 1e-20)
     decay = w["rough_variance"] * xp.exp(-r)
-    rough = (1 + r + r**2 / 3) * decay
-    return smooth + rough, bell, smooth, rough, r, decay
+    rough = (1 + r) * decay
+    return smooth + rough, bell, smooth, rough, decay
 
 
 class _Training(NamedTuple):
@@ -74,7 +74,7 @@ class _Training(NamedTuple):
     def loss(self, theta: np.ndarray, z: np.ndarray) -> tuple[float, np.ndarray]:
         """Minus the log marginal likelihood, with one variance for all outputs profiled out."""
         w, nuggets = self.kernel(theta)
-        k, bell, smooth, rough, r, decay = _kernel_parts(np, w, self.features, self.rates)
+        k, bell, smooth, rough, decay = _kernel_parts(np, w, self.features, self.rates)
         factor, _ = _factorise(k, nuggets)
         inverse = lapack.dpotri(factor, lower=True)[0]
         inverse = np.tril(inverse) + np.tril(inverse, -1).T
@@ -87,7 +87,7 @@ class _Training(NamedTuple):
 
         gradient = np.r_[
             by_gains(by_k * smooth * -0.5, w["smooth_runs"]),
-            by_gains(by_k * (1 + r) * decay * (-5 / 6), w["rough_runs"]),
+            by_gains(by_k * decay * -1.5, w["rough_runs"]),
             np.vdot(by_k, smooth - bell),
             np.vdot(by_k, rough),
             nuggets @ np.diag(by_k),
@@ -128,7 +128,9 @@ class GP(Surrogate):
             remoteness = (focus.distance / (focus.distance.max() + 1e-300)) ** 2
         training = _Training(features, rates, remoteness)
         candidates = [self._candidate(training, y, noise, bend, near, focus) for bend in _BENDS]
-        _, weights, self._factor, self._error_shape = min(candidates, key=lambda each: each[0])
+        best = int(np.argmin([score for score, *_ in candidates]))
+        _, weights, self._factor, self._error_shape = candidates[best]
+        self._theta = self._tuned[_BENDS[best]]
         return weights
 
     def _candidate(
@@ -189,3 +191,18 @@ class GP(Surrogate):
         )
         variance = max(prior - k @ cho_solve(self._factor, k, check_finite=False), 0.0)
         return np.sqrt(variance) * self._error_shape * np.hypot(w["bend"], self.predict(x))
+
+    def most_informative(self, x: np.ndarray, count: int) -> np.ndarray:
+        """The rows of `x` that, run one after another, most lower the variance at all of them."""
+        features, rates = encode(np, self.weights, x, has_rates(self.weights))
+        among, _ = _Training(features, rates, np.zeros(len(x))).kernel(self._theta)
+        k = _covariances(np, self.weights, features, rates)
+        covariance = _covariances(np, among, features, rates) - k @ cho_solve(self._factor, k.T)
+        floor, chosen = 1e-3 * np.abs(np.diag(covariance)).mean() + 1e-300, []
+        for _ in range(min(count, len(x))):
+            variance = np.abs(np.diag(covariance)) + floor
+            gain = (covariance**2).sum(axis=0) / variance
+            gain[chosen] = -1
+            chosen.append(row := int(gain.argmax()))
+            covariance -= np.outer(covariance[row], covariance[row]) / variance[row]
+        return np.array(chosen)
