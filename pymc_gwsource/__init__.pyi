@@ -23,3 +23,5 @@ from .site.features import Well as Well
 from .inference.check import check as check
 from .inference.invert import InversionError as InversionError
 from .inference.invert import invert as invert
+from .analysis.answers import Answers as Answers
+from .surrogates.compare import compare_surrogates as compare_surrogates

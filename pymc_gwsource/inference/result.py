@@ -1,5 +1,8 @@
 """Assembles the `DataTree` that `gw.invert` returns."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 
 import numpy as np
@@ -51,7 +54,9 @@ def assemble(learner: Learner, ledger: Ledger, outcome: Outcome) -> xr.DataTree:
     tree.attrs = {
         "pymc_gwsource_version": version("pymc-gwsource"),
         "pymc_version": pm.__version__,
+        "arviz_version": version("arviz"),
         "format_version": FORMAT_VERSION,
+        "model": cut.original.str_repr(),
         "simulator_runs": ledger.total,
         "new_simulator_runs": ledger.max_runs - ledger.left,
         "failed_runs": sum(run.output is None for run in ledger.runner.store.finished()),
@@ -87,13 +92,14 @@ def _standard_groups(
     options = {"model": cut.model, "progressbar": False, "compile_kwargs": {"mode": INTERPRETED}}
     if cut.model.observed_RVs:
         pm.compute_log_likelihood(tree, **options)
-        pm.sample_posterior_predictive(
-            tree,
-            freeze_vars=list(given.data_vars),
-            random_seed=rng,
-            extend_inferencedata=True,
-            **options,
-        )
+        with _silenced():
+            pm.sample_posterior_predictive(
+                tree,
+                freeze_vars=list(given.data_vars),
+                random_seed=rng,
+                extend_inferencedata=True,
+                **options,
+            )
     if derived := [
         variable.name for variable in cut.model.deterministics if variable.name != INPUTS
     ]:
@@ -101,3 +107,15 @@ def _standard_groups(
         posterior = posterior.assign(values.data_vars)
     tree["posterior"] = posterior
     return tree
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Predictive sampling has no option against its log line."""
+    logger = logging.getLogger("pymc")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

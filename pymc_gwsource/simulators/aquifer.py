@@ -1,15 +1,15 @@
 """`gw.Aquifer`, and the simulator that it gives."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ..forward import Input
 from ..site.aquifer import Site
 from ..site.points import as_points
+from ..site.slots import inputs_of
 from .base import BaseSimulator, PlanView, Release, digest
 from .builtin.engine import BUDGET, TOLERANCE, Solution, solve
 from .discrete import Discretisation, concentration_scale, divided
@@ -102,7 +102,7 @@ class AquiferSimulator(BaseSimulator):
         self.mf6, self.timeout = find_mf6(mf6) if engine == "modflow6" else mf6, timeout
         self.clock, self.concentration_unit = aquifer.clock, aquifer.concentration_unit
         self.length_unit, self.mass_unit = aquifer.length_unit, aquifer.mass_unit
-        self.inputs = _inputs(aquifer)
+        self.inputs = inputs_of(aquifer.all_slots())
         self.points = as_points(points, required=("x", "y", "time"))
         self._discrete = Discretisation(aquifer, refine)
         self._probes, self._indices, self._weights = self._discrete.probes(self.points)
@@ -176,6 +176,10 @@ class AquiferSimulator(BaseSimulator):
             releases[part.name] = Release(times, masses, float(given["x"]), float(given["y"]))
         return releases
 
+    @property
+    def releases_cost_runs(self) -> bool:
+        return bool(self._discrete.holding)
+
     def plan_view(self) -> PlanView:
         grid, zones = self.aquifer.grid, self.aquifer.zones
         return PlanView(
@@ -200,19 +204,3 @@ class AquiferSimulator(BaseSimulator):
         problem = self._discrete.problem(values)
         scale = concentration_scale(problem)
         return solve(divided(problem, scale or 1.0)), scale * self.aquifer.mass_per_volume
-
-
-def _inputs(site: Site) -> dict[str, Input]:
-    inputs: dict[str, Input] = {}
-    for slot in site.all_slots():
-        for name, index in slot.unknowns:
-            new = Input(np.shape(slot.known[index]), slot.unit, slot.positive, slot.rate_of)
-            first = inputs.setdefault(name, new)
-            if (first.shape, first.unit) != (new.shape, new.unit):
-                raise ValueError(
-                    f"Unknown({name!r}) has shape {new.shape} and unit {new.unit!r} as "
-                    f"{slot.label}, but {first.shape} and {first.unit!r} elsewhere. Use two names."
-                )
-            rate_of = first.rate_of if new.rate_of else None
-            inputs[name] = replace(first, positive=first.positive or new.positive, rate_of=rate_of)
-    return inputs

@@ -73,6 +73,10 @@ class BaseSimulator(ForwardModel):
         """What each source releases, by name. A fixed-concentration source costs a run."""
         return {}
 
+    @property
+    def releases_cost_runs(self) -> bool:
+        return False
+
     def plan_view(self) -> PlanView | None:
         """The grid, for maps; None if there is none."""
         return None

@@ -11,7 +11,7 @@ from scipy import ndimage
 from .features import FixedHead, RegionalFlow, Source, Well
 from .grid import Grid, whole_number
 from .slots import Slot
-from .units import Clock, as_dates, factor, kind_of
+from .units import Clock, as_dates, factor, kind_of, mass_units
 
 # Numbers that may vary by zone or by cell: unit, allowed values, and whether they act by ratios.
 FIELDS = {
@@ -141,10 +141,8 @@ class Site:
         }.items():
             if kind_of(unit := getattr(self, name)) not in kinds:
                 raise ValueError(f"{name} must measure {' or '.join(kinds)}; {unit!r} does not.")
-        activity = "Ci" if "ci" in self.concentration_unit.lower() else "Bq"
-        mass = self.mass_unit or (activity if "act" in kind_of(self.concentration_unit) else "kg")
-        per_m3 = factor(self.concentration_unit, f"{mass}/m3")
-        return {"mass_unit": mass, "mass_per_volume": per_m3 * factor(self.length_unit, "m") ** 3}
+        mass, per_volume = mass_units(self.concentration_unit, self.length_unit, self.mass_unit)
+        return {"mass_unit": mass, "mass_per_volume": per_volume}
 
     def _calendar(self) -> dict[str, Any]:
         if isinstance(self.start, int | float | np.number):

@@ -1,12 +1,16 @@
 """A place in a site's description that holds numbers, unknowns, or a mix of the two."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..forward import Input
 from .units import Clock
 from .unknown import Unknown
+
+Values = Mapping[str, np.ndarray]
 
 _RULES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "finite": np.isfinite,
@@ -87,3 +91,21 @@ class Slot:
                 f"{label} must be {self.rule}, but it is {value[tuple(index)]:g}"
                 f"{f' at index {index}' if index else ''}. Correct the value, or narrow its prior."
             )
+
+
+def inputs_of(slots: Iterable[Slot]) -> dict[str, Input]:
+    """The simulator's inputs: one for each name among the unknowns of `slots`."""
+    inputs: dict[str, Input] = {}
+    for slot in slots:
+        for name, index in slot.unknowns:
+            new = Input(np.shape(slot.known[index]), slot.unit, slot.positive, slot.rate_of)
+            first = inputs.setdefault(name, new)
+            if (first.shape, first.unit) != (new.shape, new.unit):
+                raise ValueError(
+                    f"Unknown({name!r}) has shape {new.shape} and unit {new.unit!r} as "
+                    f"{slot.label}, but {first.shape} and {first.unit!r} elsewhere. Use two names."
+                )
+            # No plume is proportional to an input that also does something else.
+            rate_of = first.rate_of if new.rate_of else None
+            inputs[name] = replace(first, positive=first.positive or new.positive, rate_of=rate_of)
+    return inputs

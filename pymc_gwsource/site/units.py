@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 # Sizes in metres, days, grams and becquerels. Names are matched without regard to case,
-# because laboratories write "MG/L" for mg/L; there is therefore no prefix "mega".
+# because laboratories write "MG/L" for mg/L.
 _SIZES = {
     "length": {"m": 1, "meter": 1, "metre": 1, "cm": 0.01, "centimeter": 0.01, "mm": 1e-3,
                "km": 1e3, "ft": 0.3048, "feet": 0.3048, "foot": 0.3048},
@@ -19,14 +19,16 @@ _SIZES = {
              "h": 1 / 24, "hour": 1 / 24, "d": 1, "day": 1, "y": 365.25, "yr": 365.25,
              "year": 365.25},
     "mass": {"ng": 1e-9, "ug": 1e-6, "mg": 1e-3, "g": 1, "kg": 1e3, "t": 1e6, "lb": 453.59237},
-    "activity": {"bq": 1, "kbq": 1e3, "gbq": 1e9, "tbq": 1e12, "pci": 0.037, "nci": 37,
-                 "uci": 3.7e4, "ci": 3.7e10},
+    "activity": {"mbq": 1e-3, "bq": 1, "kbq": 1e3, "megabq": 1e6, "gbq": 1e9, "tbq": 1e12,
+                 "pci": 0.037, "nci": 37, "uci": 3.7e4, "ci": 3.7e10},
 }  # fmt: skip
 _ALIASES = {"ppm": "mg/l", "ppb": "ug/l"}
 
 
 def _parse(unit: str) -> tuple[tuple[str, ...], float]:
     text = re.sub(r"[\s^]", "", str(unit).lower()).translate(str.maketrans("µμ³", "uu3"))
+    if "MBq" in str(unit):  # the one prefix whose case matters in practice
+        text = text.replace("mbq", "megabq")
     kinds, size = [], 1.0
     for position, part in enumerate(_ALIASES.get(text, text).split("/")):
         name = part.removesuffix("s") if len(part) > 3 else part
@@ -56,6 +58,13 @@ def factor(unit: str, to: str) -> float:
             "Use units of the same kind."
         )
     return size / to_size
+
+
+def mass_units(concentration: str, length: str, mass: str = "") -> tuple[str, float]:
+    """The unit of released totals, and how much of it a cubic `length` at `concentration` holds."""
+    activity = "Ci" if "ci" in concentration.lower() else "Bq"
+    mass = mass or (activity if kind_of(concentration).startswith("activity") else "kg")
+    return mass, factor(concentration, f"{mass}/m3") * factor(length, "m") ** 3
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...site.slots import Slot
+from ...site.slots import Slot, Values
 from .deck import Files, Package, binary_array
 from .grid import Grid
 from .models import Model, Models
 from .timing import Timing, steady_periods
-from .unknowns import Values
 
 
 class _Kind(NamedTuple):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from ...site.slots import Values, inputs_of
 from ..base import Release, SimulationError, digest
 from ..mf6_process import run_mf6
 from .accuracy import TRUSTED, Budget, Solver, size_of_sources
@@ -25,7 +26,6 @@ from .sampling import Output, Probes, highest, locate, values_at
 from .sources import BoundSources, Schedule, Source
 from .timing import Timing, steady_periods
 from .units import Units
-from .unknowns import Values, inputs_of
 
 _BUDGET_TABLE = "gwsource_budget.csv"
 #: Concentrations below this are multiplied up before MODFLOW solves for them.

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...forward import Inputs
 from ...site.points import as_points
+from ...site.slots import Values
 from ..base import BaseSimulator, PlanView, Release, digest
 from ..function import Simulator
 from ..mf6_process import find_mf6, mf6_version
@@ -18,7 +19,6 @@ from .arrays import Array
 from .job import Description, Engine, Job
 from .models import edited, read_models
 from .sources import Source
-from .unknowns import Values
 
 _COLUMNS = ("x", "y", "time")
 
@@ -121,6 +121,10 @@ class Modflow6(BaseSimulator):
     def releases(self, /, **numbers: Any) -> dict[str, Release]:
         values = self.checked(numbers)
         return self._job_for(values).releases(values, self._engine())
+
+    @property
+    def releases_cost_runs(self) -> bool:
+        return any(source.kind != "src" for source in self._job.sources.each)
 
     def plan_view(self) -> PlanView:
         grid, zones = self._job.grid, self._job.arrays.zones

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...site.slots import Slot
+from ...site.slots import Slot, Values
 from ...site.unknown import Unknown
 from ..base import SimulationError
 from .deck import Block, Files, Package, joined, render
@@ -14,7 +14,6 @@ from .inflow import Inflow
 from .models import SERIES_PREFIX, Models, largest, list_rows
 from .timing import Timing, start_period_at
 from .units import Units
-from .unknowns import Values
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

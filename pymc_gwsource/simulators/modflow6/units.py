@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...site.units import Clock, as_dates, factor, kind_of
+from ...site.units import Clock, as_dates, factor, mass_units
 from .timing import Timing
 
 _SHORT = {"meters": "m", "feet": "ft", "centimeters": "cm", "seconds": "s", "minutes": "min",
@@ -33,13 +33,8 @@ class Units:
             raise ValueError("The model has no TIME_UNITS, so dates need time_unit=, such as 'd'.")
         self.clock = Clock(time, None if start is None else as_dates(start).tz_localize(None))
         try:
-            activity = "Ci" if "ci" in concentration.lower() else "Bq"
-            self.mass = activity if kind_of(concentration).startswith("activity") else "kg"
-            volume = factor(self.length, "m") ** 3
-            self.mass_per_volume, self._known = (
-                factor(concentration, f"{self.mass}/m3") * volume,
-                True,
-            )
+            self.mass, self.mass_per_volume = mass_units(concentration, self.length)
+            self._known = True
         except ValueError:  # relative concentrations, say, or a model without a length unit
             self.mass = f"{concentration}·{self.length or 'length'}³"
             self.mass_per_volume, self._known = 1.0, False
