@@ -26,6 +26,7 @@ ROWS = [
     {"refine": 3},
     {"refine": 3, "fit_dispersivities": True},
     {"refine": 3, "advection": "upstream"},
+    {"refine": 1, "state_sigma": False},
     {"refine": 3, "state_sigma": False},
 ]
 

@@ -83,9 +83,7 @@ def test_every_run_is_counted_and_the_check_used_fresh_ones(inverted):
     result, _, _, calls = inverted
     assert result.attrs["simulator_runs"] == len(calls) == len(set(calls))
     trained = {tuple(row) for row in gw.load_surrogate(result).trained_on}
-    inputs = result["simulator_inputs"]
-    draws = np.stack([inputs[name].to_numpy().ravel() for name in plumes.INPUTS], axis=1)
-    checked = {tuple(row) for row in draws[result["checks"]["checked_draw"]]}
+    checked = set(zip(*(result["check_runs"][name].values for name in plumes.INPUTS), strict=True))
     assert len(checked) >= 40 and checked <= set(calls) and not checked & trained
 
 
@@ -123,7 +121,7 @@ def test_a_source_on_either_side_of_the_wells_gives_both_modes():
     grid, weights = exact_posterior(9.0, 25.0)
     north = (result.posterior["offset"] > 0).astype(float).to_numpy()
     assert abs(north.mean() - weights[grid["offset"] > 0].sum()) < 4 * az.mcse(north)
-    assert set(north.ravel()[result["checks"]["checked_draw"]]) == {0, 1}
+    assert set(np.sign(result["check_runs"]["offset"].values)) == {-1, 1}
 
 
 def test_running_out_of_runs_raises_with_the_partial_result():

@@ -74,7 +74,7 @@ def invert(
         progressbar: Whether to print a line per round.
 
     Returns:
-        ArviZ's usual groups, and ``checks``, ``rounds``, ``simulator_inputs``,
+        ArviZ's usual groups, and ``checks``, ``check_runs``, ``rounds``, ``simulator_inputs``,
         ``simulator_output`` and ``surrogate``. ``attrs["simulator_runs"]`` counts every run.
 
     Raises:

@@ -46,9 +46,10 @@ def assemble(learner: Learner, ledger: Ledger, outcome: Outcome) -> xr.DataTree:
     tree["surrogate"] = surrogate.to_dataset()
 
     found = Verdicts(outcome.verdicts + fit_verdict(tree, cut.original, y, surrogate.points))
-    tree["checks"] = _as_dataset(found.table).assign(
-        checked_draw=("fresh_run", outcome.checked_rows),
-        log_weight=("fresh_run", outcome.log_weights),
+    tree["checks"] = _as_dataset(found.table)
+    tested = np.reshape([run.inputs for run in outcome.runs], (-1, x.shape[-1]))
+    tree["check_runs"] = xr.Dataset(input_variables(surrogate.inputs, tested, ("run",))).assign(
+        log_weight=("run", outcome.log_weights)
     )
     tree["rounds"] = _as_dataset(pd.DataFrame(ledger.rounds).rename_axis("round"))
     tree.attrs = {

@@ -1,6 +1,7 @@
 """The rounds of one inversion: search, refine, check, within a budget of runs."""
 
 import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import xarray as xr
 from rich.console import Console
 
 from ..runs.runner import Runner, attempt
-from ..runs.store import Run, key
+from ..runs.store import Run
 from ..surrogates.base import Surrogate
 from ..surrogates.gp import GP
 from . import verdicts
@@ -18,15 +19,17 @@ from .density import Density
 from .learning import Learner
 from .sampling import Draws, sample
 from .search import Mode
-from .verdicts import CHECK_DRAWS, MIN_EFFICIENCY, Verdict
+from .verdicts import CHECK_DRAWS, MIN_EFFICIENCY, Verdict, Verdicts
 
 # The `Mode.doubt` below which posterior draws beat the normal approximation as a design.
 _WORTH_SAMPLING = 1.0
-# The variance of the log importance weights below which a check is worth its runs.
-_WORTH_CHECKING = 0.1
+# The variance of the log importance weights below which a check is worth its runs, at first and
+# after one has failed. A pass needs about 0.04, but each batch also improves the surrogate.
+_WORTH_CHECKING, _WORTH_CHECKING_AGAIN = 0.1, 0.06
 _FIRST_HEAT = 3.0
 # Rounds in a row in which most runs fail, before the posterior is taken to lie where they do.
 _MAX_FAILING_ROUNDS = 3
+_ROUGH_RHAT = 1.1
 # Chains that do not converge are run again, this many times longer, with smaller steps.
 _EFFORTS = ((1, 0.9), (2, 0.95), (5, 0.98))
 
@@ -69,7 +72,7 @@ class Outcome(NamedTuple):
     draws: Draws
     x: np.ndarray
     verdicts: list[Verdict]
-    checked_rows: np.ndarray
+    runs: list[Run]
     log_weights: np.ndarray
 
 
@@ -84,11 +87,11 @@ class Rounds:
         self._surrogate, self._sampling = surrogate, sampling
         self._density = learner.density if isinstance(surrogate, GP) else None
         # The variance of the log importance weights in the latest runs at the posterior.
-        self._miss = np.inf
+        self._miss, self._bar = np.inf, _WORTH_CHECKING
         # Runs left for rival modes. A surrogate can always imagine one where it is unsure, so
         # once the leading mode is known they get as many runs again as that took.
         self._patience = np.inf
-        self._failing_rounds = self._effort = 0
+        self._failing_rounds = 0
 
     def run(self) -> Outcome:
         while True:
@@ -98,16 +101,11 @@ class Rounds:
             rivals = self.learner.rivals() if self._patience > 0 else []
             last = self.ledger.left <= self.batch + CHECK_DRAWS
             last |= self._failing_rounds >= _MAX_FAILING_ROUNDS
-            if not last and (rivals or self._miss > _WORTH_CHECKING):
+            if not last and (rivals or self._miss > self._bar):
                 self._learn(rivals)
-                continue
-            outcome, runs = self._check(last)
-            found = {verdict.check: verdict for verdict in outcome.verdicts}
-            agreed = found["simulator"]
-            pressing = agreed.value >= MIN_EFFICIENCY and not found["failed_runs"].passed
-            if agreed.passed or pressing or last:
+            elif outcome := self._check(last):
                 outcome.verdicts.append(verdicts.modes(outcome.draws.mode, len(rivals)))
-                outcome.verdicts.extend(self._tolerances(outcome, runs))
+                outcome.verdicts.extend(self._tolerances(outcome))
                 return outcome
 
     def _mode_is_known(self) -> bool:
@@ -116,7 +114,7 @@ class Rounds:
     def _learn(self, rivals: list[Mode]) -> None:
         """One batch: at the posterior as far as it is known, and at modes that might matter."""
         learner, modes = self.learner, self.learner.weighty_modes()
-        if self._miss <= _WORTH_CHECKING:
+        if self._miss <= self._bar:
             learner.run(learner.probes(rivals, self.batch))
             self._patience -= self.batch
             return self.ledger.record("rivals", len(modes))
@@ -147,38 +145,47 @@ class Rounds:
         self._miss = float(np.var(good, ddof=1)) if usable else np.inf
         return good
 
-    def _check(self, last: bool) -> tuple[Outcome, list[Run]]:
+    def _check(self, last: bool) -> Outcome | None:
+        """Sample, and test on fresh runs. None if the test fails and more runs could mend that."""
         if self._density is not self.learner.density:
             self.learner.train(self._surrogate)
             self._density = self._density or Density(self.cut, self._surrogate)
             self._density.refill()
-        density, modes = self._density, self.learner.weighty_modes()
+        surrogate, modes = self._density.surrogate, self.learner.weighty_modes()
+        samples = self._samples(self._density, modes)
+        # Draws that have roughly converged will do for the test, which may well fail.
+        draws, found = next(samples)
+        while found[0].value > _ROUGH_RHAT and not last and (more := next(samples, None)):
+            draws, found = more
+        runs, weights, shares = self._fresh_runs(draws, surrogate, last)
+        agreed, succeeded = verdicts.agreement(runs, weights, shares)
+        self._note(weights)
+        self.ledger.record("check", len(modes), agreed.value)
+        pressing = agreed.value >= MIN_EFFICIENCY and not succeeded.passed
+        if not (agreed.passed or pressing or last):
+            self._bar = _WORTH_CHECKING_AGAIN
+            return None
+        while agreed.passed and not Verdicts(found) and (more := next(samples, None)):
+            draws, found = more
+        x = self.learner.density.inputs_at(draws.u.reshape(draws.mode.size, -1))
+        return Outcome(surrogate, draws, x, [*found, agreed, succeeded], runs, weights)
+
+    def _samples(
+        self, density: Density, modes: list[Mode]
+    ) -> Iterator[tuple[Draws, list[Verdict]]]:
+        """Ever longer chains, each in the coordinates that the ones before suggest."""
         charts = _charts(modes)
-        draws = sample(density, charts, self.rng, draws=400, tune=150, chains=4)
-        while True:
+        draws = sample(density, charts, self.rng, draws=300, tune=150, chains=4)
+        for thin, accept in _EFFORTS:
             charts = [
                 chart.refitted(draws.u[draws.mode == k], self.learner.scale)
                 for k, chart in enumerate(charts)
             ]
-            thin, accept = _EFFORTS[self._effort]
             draws = sample(
                 density, charts, self.rng, tune=300 * thin, thin=thin, target_accept=accept,
                 **self._sampling,
             )  # fmt: skip
-            found = verdicts.convergence(self._by_variable(draws.u), draws.stats)
-            hopeless = self._effort == len(_EFFORTS) - 1 or not self._mode_is_known()
-            if hopeless or all(verdict.passed for verdict in found):
-                break
-            self._effort += 1
-        u = draws.u.reshape(draws.mode.size, -1)
-        x = self.learner.density.inputs_at(u)
-        rows, runs, weights = self._fresh_runs(draws.mode, u, x, density.surrogate, last)
-        mode = draws.mode.ravel()
-        shares = np.bincount(mode)[mode[rows]] / np.bincount(mode[rows])[mode[rows]]
-        found += verdicts.agreement(runs, weights, shares)
-        self._note(weights)
-        self.ledger.record("check", len(modes), found[-2].value)
-        return Outcome(density.surrogate, draws, x, found, rows, weights), runs
+            yield draws, verdicts.convergence(self._by_variable(draws.u), draws.stats)
 
     def _by_variable(self, u: np.ndarray) -> xr.Dataset:
         """Unconstrained draws by name; R-hat and ESS use ranks, which a transform leaves alone."""
@@ -191,19 +198,23 @@ class Rounds:
         )
 
     def _fresh_runs(
-        self, mode: np.ndarray, u: np.ndarray, x: np.ndarray, surrogate: Surrogate, last: bool
-    ) -> tuple[np.ndarray, list[Run], np.ndarray]:
-        """Runs at new posterior draws, stopping early once the check is all but sure to fail."""
-        runner = self.learner.runner
+        self, draws: Draws, surrogate: Surrogate, last: bool
+    ) -> tuple[list[Run], np.ndarray, np.ndarray]:
+        """Runs at new draws, their log weights, and the share of the posterior that each stands for.
+
+        It stops early once the check is all but sure to fail.
+        """
+        runner, mode = self.learner.runner, draws.mode.ravel()
         order, needed = _spread_over_modes(mode, CHECK_DRAWS, self.rng)
-        distinct = order[np.sort(np.unique(x[order], axis=0, return_index=True)[1])]
-        seen = {key(run.inputs) for run in runner.store.finished()}
-        order = np.array([row for row in distinct if key(x[row]) not in seen][: 2 * needed], int)
+        u = draws.u.reshape(mode.size, -1)[order[: 4 * needed]]
+        x = self.learner.density.inputs_at(u)
+        firsts = np.sort(np.unique(x, axis=0, return_index=True)[1])
+        fresh = np.array([row for row in firsts if runner.store.find(x[row]) is None], int)
         runs: list[Run] = []
         weights = good = np.zeros(0)
         while last or not len(good) or verdicts.efficiency(good) > MIN_EFFICIENCY - 0.01:
             count = min(needed - len(good), max(self.batch, CHECK_DRAWS // 3 + 1), self.ledger.left)
-            rows = order[len(runs) : len(runs) + max(count, 0)]
+            rows = fresh[: 2 * needed][len(runs) : len(runs) + max(count, 0)]
             if not len(rows):
                 break
             new = runner.run(x[rows])
@@ -212,13 +223,14 @@ class Rounds:
                 weights, log_weights(self.cut, u[rows], new, surrogate.predict(x[rows]))
             ]
             good = weights[~np.isnan(weights)]
-        return order[: len(runs)], runs, weights
+        checked = mode[order[fresh[: len(runs)]]]
+        return runs, weights, np.bincount(mode)[checked] / np.bincount(checked)[checked]
 
-    def _tolerances(self, outcome: Outcome, runs: list[Run]) -> list[Verdict]:
+    def _tolerances(self, outcome: Outcome) -> list[Verdict]:
         """Whether stricter solver tolerances would move the posterior."""
         runner = self.learner.runner
         strict = runner.simulator.tightened()
-        usual = next((run for run in runs if run.output is not None), None)
+        usual = next((run for run in outcome.runs if run.output is not None), None)
         if strict is None or usual is None or self.ledger.left <= 0:
             return []
         self.ledger.other_runs += 1

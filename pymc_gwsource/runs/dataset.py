@@ -12,7 +12,7 @@ from ..site.points import as_points, points_from_coords, points_to_coords
 from .store import Run
 
 FORMAT_VERSION = 1
-_RESERVED = {"run", "point", "output", "failed", "message", "chain", "draw"}
+_RESERVED = {"run", "point", "output", "failed", "message", "chain", "draw", "log_weight"}
 
 
 class Examples(NamedTuple):

@@ -103,6 +103,13 @@ def _factorise(k: np.ndarray, nuggets: np.ndarray) -> tuple[np.ndarray, bool]:
     return cho_factor(k + np.diag(nuggets.sum(0) + jitter), lower=True, check_finite=False)
 
 
+def _tuning_rows(remoteness: np.ndarray) -> np.ndarray:
+    """The runs that set the hyperparameters: mostly the nearest, and a spread of the rest."""
+    nearest, rest = np.split(np.argsort(remoteness, kind="stable"), [3 * _MAX_TUNING_RUNS // 4])
+    spread = np.linspace(0, len(rest) - 1, min(len(rest), _MAX_TUNING_RUNS // 4)).astype(int)
+    return np.r_[nearest, rest[spread]]
+
+
 class GP(Surrogate):
     """A Gaussian process with a length scale for each input, tuned by marginal likelihood.
 
@@ -152,7 +159,7 @@ class GP(Surrogate):
 
         # A surrogate that follows a search is refitted every round, from where it stood.
         start = self._tuned.get(bend_in_noise)
-        rows = np.linspace(0, len(y) - 1, min(len(y), _MAX_TUNING_RUNS)).astype(int)
+        rows = _tuning_rows(training.remoteness)
         theta = self._tuned[bend_in_noise] = minimize(
             training.take(rows).loss,
             training.start() if start is None else start,
