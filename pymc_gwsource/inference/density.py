@@ -26,9 +26,10 @@ class Density:
         self._no_shift = np.zeros(len(surrogate.points))
         self._y = apply_surrogate(surrogate, cut.x, self.weights)
 
-    def refill(self) -> None:
+    def refill(self, surrogate: Surrogate) -> None:
+        self.surrogate = surrogate
         for name, variable in self.weights.items():
-            variable.set_value(self.surrogate.weights[name])
+            variable.set_value(surrogate.weights[name])
 
     def graph(self, u: Any, shift: Any = 0.0) -> Any:
         """The log density at `u`, with `shift` added to the surrogate's predictions."""

@@ -13,6 +13,8 @@ from .graph import CutModel
 from .search import Mode, Search
 
 _PRIOR_DRAWS = 500
+# The `Focus.distance` within which a run informs the surrogate that is sampled.
+_NEAR = 4.0
 # A mode stays in the running while it could come within this many log units of the largest.
 _RIVAL_MARGIN = 6.0
 # Above this `Mode.doubt`, a mode's mass is not yet known.
@@ -57,17 +59,19 @@ class Learner:
 
     def update(self) -> None:
         """Learn from all finished runs, and look for modes again."""
+        self.density.refill(self.guide)
         self.noise = self._noise_at(self.modes[0].centre, self.noise)
         examples = self.examples()
         self.guide.fit_examples(examples, self.focus(examples))
-        self.density.refill()
+        self.density.refill(self.guide)
         self.modes = self._search.modes(self.contenders(), self.noise, self.rng)
 
     def train(self, surrogate: Surrogate) -> None:
-        """Fit another kind of surrogate to the runs near the modes."""
+        """Fit `surrogate` to the runs near the modes; distant ones would only blur it."""
         examples = self.examples()
         focus = self.focus(examples)
-        near = focus.distance <= 3 * np.quantile(focus.distance, 0.4)
+        fewest = min(len(examples.x), 6 * examples.x.shape[1] + 10)
+        near = focus.distance <= max(_NEAR, np.sort(focus.distance)[fewest - 1])
         surrogate.fit_examples(examples.take(near), focus._replace(distance=focus.distance[near]))
 
     def contenders(self) -> list[Mode]:

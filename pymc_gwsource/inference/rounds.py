@@ -85,7 +85,9 @@ class Rounds:
         self.learner, self.ledger, self.batch = learner, ledger, batch
         self.cut, self.rng = learner.cut, learner.rng
         self._surrogate, self._sampling = surrogate, sampling
-        self._density = learner.density if isinstance(surrogate, GP) else None
+        # It picks the runs at the posterior, whatever kind of surrogate is checked in the end.
+        self._local = surrogate if isinstance(surrogate, GP) else GP()
+        self._densities: dict[type, Density] = {GP: learner.density}
         # The variance of the log importance weights in the latest runs at the posterior.
         self._miss, self._bar = np.inf, _WORTH_CHECKING
         # Runs left for rival modes. A surrogate can always imagine one where it is unsure, so
@@ -111,6 +113,13 @@ class Rounds:
     def _mode_is_known(self) -> bool:
         return self.learner.modes[0].doubt < _WORTH_SAMPLING
 
+    def _trained(self, surrogate: Surrogate) -> Density:
+        self.learner.train(surrogate)
+        if type(surrogate) not in self._densities:
+            self._densities[type(surrogate)] = Density(self.cut, surrogate)
+        self._densities[type(surrogate)].refill(surrogate)
+        return self._densities[type(surrogate)]
+
     def _learn(self, rivals: list[Mode]) -> None:
         """One batch: at the posterior as far as it is known, and at modes that might matter."""
         learner, modes = self.learner, self.learner.weighty_modes()
@@ -126,14 +135,16 @@ class Rounds:
         else:
             # A newly found mode is first explored hot, for a higher one may lie just beyond it.
             heat = _FIRST_HEAT if self.ledger.rounds[-1]["purpose"] in ("prior", "search") else 1
+            gp = learner.guide if heat > 1 else self._local
+            density = learner.density if heat > 1 else self._trained(gp)
             trial = sample(
-                learner.density, _charts(modes), self.rng, draws=100, tune=100, chains=2, heat=heat
+                density, _charts(modes), self.rng, draws=100, tune=100, chains=2, heat=heat
             )
             u = trial.u.reshape(trial.mode.size, -1)
-            u = u[learner.guide.most_informative(learner.density.inputs_at(u), own)]
+            u = u[gp.most_informative(learner.density.inputs_at(u), own)]
         runs = learner.run(np.concatenate([u, learner.probes(rivals, extra)]) if extra else u)[:own]
         self._patience -= extra
-        y = learner.guide.predict(learner.density.inputs_at(u))
+        y = learner.density.surrogate.predict(learner.density.inputs_at(u))
         good = self._note(log_weights(self.cut, u, runs, y))
         self.ledger.record(purpose, len(modes), verdicts.efficiency(good))
 
@@ -147,12 +158,8 @@ class Rounds:
 
     def _check(self, last: bool) -> Outcome | None:
         """Sample, and test on fresh runs. None if the test fails and more runs could mend that."""
-        if self._density is not self.learner.density:
-            self.learner.train(self._surrogate)
-            self._density = self._density or Density(self.cut, self._surrogate)
-            self._density.refill()
-        surrogate, modes = self._density.surrogate, self.learner.weighty_modes()
-        samples = self._samples(self._density, modes)
+        surrogate, modes = self._surrogate, self.learner.weighty_modes()
+        samples = self._samples(self._trained(surrogate), modes)
         # Draws that have roughly converged will do for the test, which may well fail.
         draws, found = next(samples)
         while found[0].value > _ROUGH_RHAT and not last and (more := next(samples, None)):
