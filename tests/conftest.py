@@ -7,6 +7,8 @@ import pytest
 from hypothesis import settings
 
 matplotlib.use("Agg")
+# The matrices are small, and parallel workers already fill the cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

@@ -4,21 +4,22 @@ import numpy as np
 import pandas as pd
 
 
-def default_threshold(y: np.ndarray) -> float:
-    """Below this, values of `y` (run, point) are too small for a relative error to matter."""
-    peaks = np.abs(y).max(axis=1)
-    return 0.01 * float(max(np.median(peaks), peaks.mean() / 10)) or 1.0
+def small_values(points: pd.DataFrame, y: np.ndarray) -> np.ndarray:
+    """For each point, the size below which its relative error in `y` (run, point) is no matter."""
+    small = np.empty(len(points))
+    for rows in points.groupby("quantity").indices.values():
+        peaks = np.abs(y[:, rows]).max(axis=1)
+        small[rows] = 0.01 * max(np.median(peaks), peaks.mean() / 10) or 1.0
+    return small
 
 
 def accuracy_table(
     points: pd.DataFrame, true: np.ndarray, predicted: np.ndarray, threshold: float | None
 ) -> pd.DataFrame:
     """One row per well, and a second for its heads, pooled over runs and times."""
-    rows = {}
+    rows, small = {}, small_values(points, true)
     for (well, quantity), group in points.groupby(["well", "quantity"], sort=False):
-        floor = threshold
-        if floor is None or quantity == "head":
-            floor = default_threshold(true[:, points["quantity"] == quantity])
+        floor = small[group.index[0]] if threshold is None or quantity == "head" else threshold
         wanted, got = true[:, group.index].ravel(), predicted[:, group.index].ravel()
         counted = (np.abs(wanted) >= floor) & (wanted != 0)
         relative = pd.Series(np.abs(got[counted] / wanted[counted] - 1))

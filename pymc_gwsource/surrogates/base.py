@@ -49,9 +49,9 @@ class Surrogate(ForwardModel):
 
     @abstractmethod
     def _train(
-        self, features: np.ndarray, rates: Any, y: np.ndarray, focus: Focus | None
+        self, features: np.ndarray, rates: Any, examples: Examples, focus: Focus | None
     ) -> Weights:
-        """Weights that map encoded inputs to `y`."""
+        """Weights that map the examples' encoded inputs to their predictions."""
 
     @abstractmethod
     def _decode(self, xp: Any, weights: Any, features: Any, rates: Any) -> Any:
@@ -69,7 +69,7 @@ class Surrogate(ForwardModel):
             )
         encoding = fit_encoding(examples.inputs, examples.x)
         features, rates = encode(np, encoding, examples.x, has_rates(encoding))
-        weights = encoding | self._train(features, rates, examples.y, focus)
+        weights = encoding | self._train(features, rates, examples, focus)
         if not all(np.isfinite(array).all() for array in weights.values()):
             raise FloatingPointError(f"Training {self} diverged. Try another random_seed.")
         self.weights = {name: np.array(array, float, order="C") for name, array in weights.items()}

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
 from scipy.optimize import minimize
 
-from .accuracy import default_threshold
+from ..runs.dataset import Examples
+from .accuracy import small_values
 from .base import Focus, Surrogate
 from .features import Weights, encode, has_rates
 
@@ -123,11 +124,14 @@ class GP(Surrogate):
         self._tuned: dict[float, np.ndarray] = {}
 
     def _train(
-        self, features: np.ndarray, rates: Any, y: np.ndarray, focus: Focus | None
+        self, features: np.ndarray, rates: Any, examples: Examples, focus: Focus | None
     ) -> Weights:
+        y = examples.y
         if focus is None:
             self._tuned = {}
-            noise = np.clip(default_threshold(y) / 3, 1e-300, y.std(axis=0) / 10 + 1e-300)
+            noise = np.clip(
+                small_values(examples.points, y) / 3, 1e-300, y.std(axis=0) / 10 + 1e-300
+            )
             near, remoteness = np.arange(len(y)), np.zeros(len(y))
         else:
             noise = focus.noise

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .accuracy import default_threshold
+from ..runs.dataset import Examples
+from .accuracy import small_values
 from .base import Focus, Surrogate
 from .features import Weights
 from .structure import activation, concentrations
@@ -67,12 +68,14 @@ class Network(Surrogate):
         """Flax parameters for a `training.Problem`, with the hidden layers pre-trained."""
 
     def _train(
-        self, features: np.ndarray, rates: Any, y: np.ndarray, focus: Focus | None
+        self, features: np.ndarray, rates: Any, examples: Examples, focus: Focus | None
     ) -> Weights:
         from . import training  # only training needs JAX
         from .levenberg import levenberg_marquardt
 
-        structure, importance = _scales(y, rates, focus)
+        y = examples.y
+        bend = 4 * small_values(examples.points, y) if focus is None else 30 * focus.noise
+        structure, importance = _scales(y, bend, rates, focus)
         gain = np.full(features.shape[1], _FEATURE_GAIN)
         if rates is not None:
             pooled = structure["to_loads"].shape[1] < rates.shape[1]
@@ -108,9 +111,10 @@ class Network(Surrogate):
         return weights["bend"] * concentrations(xp, head, weights, rates)
 
 
-def _scales(y: np.ndarray, rates: Any, focus: Focus | None) -> tuple[Weights, np.ndarray]:
+def _scales(
+    y: np.ndarray, bend: np.ndarray, rates: Any, focus: Focus | None
+) -> tuple[Weights, np.ndarray]:
     """The fixed arrays of the output structure, and the weight of each residual in the loss."""
-    bend = np.full(y.shape[1], 4 * default_threshold(y)) if focus is None else 30 * focus.noise
     z = np.arcsinh(y / bend)
     spread = np.clip(z.std(axis=0), 1e-6, None)
     structure = {"bend": bend, "offset_mean": z.mean(axis=0), "offset_scale": spread}
@@ -133,4 +137,5 @@ def _scales(y: np.ndarray, rates: Any, focus: Focus | None) -> tuple[Weights, np
     else:
         closeness = 1 / np.hypot(1, focus.distance / np.median(focus.distance))
         importance = np.outer(closeness, np.hypot(bend, focus.centre) / focus.noise)
-    return structure, importance / np.sqrt(np.mean(importance**2))
+        importance /= np.sqrt(np.mean(importance**2))
+    return structure, importance

@@ -1,0 +1,58 @@
+"""The networks' accuracy, fitting time beside mf6, and the Op's speed beside wrap_jax.
+
+python benchmarks/surrogates.py [FOLDER]     # FOLDER gets the DCNs, for samplers.py
+"""
+
+import sys
+import time
+import timeit
+import warnings
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import pytensor
+import pytensor.tensor as pt
+
+import pymc_gwsource as gw
+
+
+def microseconds(model):
+    """For the log density and its gradient."""
+    function = model.logp_dlogp_function(ravel_inputs=True)._pytensor_function
+    function.trust_input = True
+    at = pt.concatenate([value.ravel() for value in model.initial_point().values()]).eval(
+        mode="FAST_COMPILE"
+    )
+    function(at)
+    return min(timeit.repeat(lambda: function(at), number=1000, repeat=5)) * 1e3
+
+
+def through_jax(dcn):
+    network = pytensor.wrap_jax(jax.jit(lambda x: dcn.evaluate(jnp, dcn.weights, x)))
+    size = dcn.trained_on.shape[1]
+    return lambda **inputs: network(
+        pt.specify_shape(pt.concatenate([inputs[name].ravel() for name in dcn.inputs]), size)
+    )
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Numba will use object mode")
+    for name in ("three_zones", "six_zones"):
+        case = getattr(gw.cases, name)()
+        train = gw.run_design(case.simulator, case.bounds, 400, random_seed=0)
+        test = gw.run_design(case.simulator, case.bounds, 100, random_seed=1)
+        fitted, table = gw.compare_surrogates(train, {"DCN": gw.DCN()}, test=test, threshold=10)
+        print(name, table.round(4).to_string(), sep="\n")
+        if len(sys.argv) > 1:
+            fitted["DCN"].save(Path(sys.argv[1]) / f"{name}.nc")
+        start = time.perf_counter()
+        gw.run_design(getattr(gw.cases, name)("modflow6").simulator, case.bounds, 40)
+        print(f"400 mf6 runs on all cores, from 40: {10 * (time.perf_counter() - start):.0f} s")
+        ours = microseconds(case.model(fitted["DCN"]))
+        with jax.enable_x64(True):
+            theirs = microseconds(case.model(through_jax(fitted["DCN"])))
+        print(
+            f"logp and gradient: {ours:.1f} us; by wrap_jax {theirs:.0f} us; {theirs / ours:.1f}x",
+            flush=True,
+        )
