@@ -38,7 +38,7 @@ def ablations(kind):
 
 
 def surrogate_study(case, surrogates, runs, path):
-    """Prints the accuracy table, plots the first surrogate against the simulator, and returns it."""
+    """Prints the accuracy table, and plots and returns the first surrogate."""
     train = gw.run_design(case.simulator, case.bounds, runs, random_seed=0)
     test = gw.run_design(case.simulator, case.bounds, runs // 4, random_seed=1)
     fitted, table = gw.compare_surrogates(train, surrogates, test=test)

@@ -46,7 +46,7 @@ def inputs_from_json(text: str) -> dict[str, Input]:
     }
 
 
-def flatten(inputs: Inputs, values: Mapping[str, Any]) -> np.ndarray:
+def flatten(inputs: Inputs, values: Mapping[Any, Any]) -> np.ndarray:
     """Join named values into vectors, in the order of `inputs`; leading batch axes are kept."""
     parts = []
     for name, spec in inputs.items():

@@ -48,7 +48,7 @@ class Answers(Findings):
         times = points.get("time", pd.Series(points.index))[rows].sort_values(kind="stable")
         rows = times.index
 
-        def band(draws: xr.DataArray) -> np.ndarray:
+        def band(draws: Any) -> np.ndarray:
             return tables.interval(draws.to_numpy()[..., rows].reshape(-1, len(rows)), self.prob)
 
         ax = plots.breakthrough(

@@ -79,8 +79,8 @@ def zones(ax: Any, plan: Any) -> None:
     _grid(ax, plan, facecolors=colours[index], linewidths=0)
     if 1 < len(names) <= 12:
         swatches = [ax.fill([], [], color=colour)[0] for colour in colours]
-        names = [f"zone {name}" for name in names]
-        _legend(ax, swatches, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        labels = [f"zone {name}" for name in names]
+        _legend(ax, swatches, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def cells(ax: Any, plan: Any, values: np.ndarray, name: str, top: float | None) -> None:
@@ -100,7 +100,7 @@ def source_positions(ax: Any, releases: Releases, density: bool = True) -> None:
         if density and np.ptp(places, axis=0).any():
             pad = 0.25 * np.ptp(places, axis=0) + 0.05 * np.ptp(places, axis=0).max()
             extent = np.c_[places.min(axis=0) - pad, places.max(axis=0) + pad]
-            counts, x, y = np.histogram2d(*places.T, bins=60, range=extent)
+            counts, x, y = np.histogram2d(places[:, 0], places[:, 1], bins=60, range=extent)
             smooth = gaussian_filter(counts, 2).T
             ranked = np.sort(smooth, axis=None)[::-1]
             levels = ranked[np.searchsorted(ranked.cumsum() / ranked.sum(), [0.9, 0.5])]

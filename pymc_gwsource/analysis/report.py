@@ -76,5 +76,5 @@ def _cell(value: Any) -> str:
         return value.strftime("%Y-%m-%d")
     if isinstance(value, float | np.floating):
         # Whole units for large numbers, so that map coordinates keep their digits.
-        return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+        return f"{value:,.0f}" if 100 <= abs(float(value)) < 1e12 else f"{value:.3g}"
     return str(value)

@@ -25,7 +25,7 @@ def interval(draws: np.ndarray, prob: float) -> np.ndarray:
 
 def _facts(releases: dict[str, Release]) -> dict[tuple[str, str], float]:
     everything = sum(release.masses.sum() for release in releases.values())
-    facts = {}
+    facts: dict[tuple[str, str], float] = {}
     for name, release in releases.items():
         total, running = release.masses.sum(), release.masses.cumsum()
         start = stop = np.nan

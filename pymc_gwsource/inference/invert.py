@@ -101,8 +101,9 @@ def invert(
     check_names(inputs)
     if design.shape[1] > MAX_INPUTS or (node.op.size or 0) > MAX_POINTS:
         raise ValueError(
-            f"The simulator has {design.shape[1]} input values and {node.op.size} points; gw.invert "
-            f"takes up to {MAX_INPUTS} and {MAX_POINTS:,}. Use zones for cells, or thin the samples."
+            f"The simulator has {design.shape[1]} input values and {node.op.size} points; "
+            f"gw.invert takes up to {MAX_INPUTS} and {MAX_POINTS:,}. Use zones in place of cells, "
+            "or thin the samples."
         )
     varying = int((np.ptp(design, axis=0) > 0).sum())
     if varying == 0:

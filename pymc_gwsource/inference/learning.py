@@ -94,7 +94,7 @@ class Learner:
     def probes(self, modes: list[Mode], count: int) -> np.ndarray:
         """`count` points shared out between `modes`: the centre of each, then draws around it."""
         counts = np.bincount(np.arange(count) % len(modes), minlength=len(modes))
-        points = [mode.draw(n, self.rng) for mode, n in zip(modes, counts, strict=True)]
+        points = [mode.draw(int(n), self.rng) for mode, n in zip(modes, counts, strict=True)]
         for mode, own in zip(modes, points, strict=True):
             own[:1] = mode.centre + 0.1 * (own[:1] - mode.centre)
         return np.concatenate(points)

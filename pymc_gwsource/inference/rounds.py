@@ -207,7 +207,7 @@ class Rounds:
     def _fresh_runs(
         self, draws: Draws, surrogate: Surrogate, last: bool
     ) -> tuple[list[Run], np.ndarray, np.ndarray]:
-        """Runs at new draws, their log weights, and the share of the posterior that each stands for.
+        """Runs at new draws, their log weights, and each one's share of the posterior.
 
         It stops early once the check is all but sure to fail.
         """

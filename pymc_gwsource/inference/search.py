@@ -18,6 +18,8 @@ _MAX_ERROR_PATTERNS = 24
 _SAME_MODE = 3.0
 # No direction is taken as wider than this many prior standard deviations.
 _WIDEST = 1.5
+# The objective's value where the density is zero or undefined.
+_BARRIER = 1e100
 
 
 @dataclass
@@ -120,9 +122,6 @@ class Search:
             doubt=float(((patterns / noise) ** 2).sum()),
             predictions=self.guide.predict(self.density(u)[3]) + v[size:] @ patterns,
         )
-
-
-_BARRIER = 1e100
 
 
 def _minimise(objective: Objective, start: np.ndarray) -> tuple[float, np.ndarray]:

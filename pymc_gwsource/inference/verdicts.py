@@ -72,7 +72,7 @@ def convergence(posterior: xr.Dataset, stats: xr.Dataset | None) -> list[Verdict
         ),
         Verdict(
             "ess", n >= MIN_ESS, n, MIN_ESS,
-            f"The smallest effective sample size is {n:.0f}, for {n_name}." + advice * (n < MIN_ESS),
+            f"The smallest ESS is {n:.0f}, for {n_name}." + advice * (n < MIN_ESS),
         ),
     ]  # fmt: skip
     if stats is not None and "diverging" in stats:

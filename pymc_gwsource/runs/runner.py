@@ -81,7 +81,7 @@ class Runner:
                 runs[key(run.inputs)] = run
                 self.new_runs += 1
                 progress.advance(task)
-        result = [run for vector in vectors if (run := runs[key(vector)]) is not None]
+        result = [found for vector in vectors if (found := runs[key(vector)]) is not None]
         self._ever_succeeded |= any(run.output is not None for run in result)
         if result and not self._ever_succeeded:
             self._ever_succeeded = any(run.output is not None for run in self.store.finished())

@@ -94,9 +94,10 @@ class _Training(NamedTuple):
             nuggets @ np.diag(by_k),
         ]
         # A weak pull towards the start keeps hyperparameters sane when runs are few.
-        pull = (theta - self.start()) * np.r_[np.full(theta.size - 4, 0.25), np.full(4, 0.05)]
+        strength = np.r_[np.full(theta.size - 4, 0.25), np.full(4, 0.05)]
+        pull = (theta - self.start()) * strength
         value = 0.5 * len(z) * np.log(fit) + np.log(np.diag(factor)).sum() + pull @ pull / 2
-        return value, gradient + pull * np.r_[np.full(theta.size - 4, 0.25), np.full(4, 0.05)]
+        return value, gradient + pull * strength
 
 
 def _factorise(k: np.ndarray, nuggets: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -209,7 +210,8 @@ class GP(Surrogate):
         among, _ = _Training(features, rates, np.zeros(len(x))).kernel(self._theta)
         k = _covariances(np, self.weights, features, rates)
         covariance = _covariances(np, among, features, rates) - k @ cho_solve(self._factor, k.T)
-        floor, chosen = 1e-3 * np.abs(np.diag(covariance)).mean() + 1e-300, []
+        floor = 1e-3 * np.abs(np.diag(covariance)).mean() + 1e-300
+        chosen: list[int] = []
         for _ in range(min(count, len(x))):
             variance = np.abs(np.diag(covariance)) + floor
             gain = (covariance**2).sum(axis=0) / variance
