@@ -23,11 +23,12 @@ SUSPECTS = ("S1", "S2")
 DISPERSIVITIES = {"aL": 40.0, "aT": 4.0}
 ROWS = [
     {"refine": 1},
+    {"refine": 2},
     {"refine": 3},
     {"refine": 3, "fit_dispersivities": True},
     {"refine": 3, "advection": "upstream"},
-    {"refine": 1, "state_sigma": False},
-    {"refine": 3, "state_sigma": False},
+    {"refine": 1, "error": 0.1},
+    {"refine": 3, "error": 0.1},
 ]
 
 
@@ -36,7 +37,7 @@ def site(folder):
     zones = np.loadtxt(folder / "Kfield_indices.txt", dtype=int)
     truth = np.loadtxt(folder / "Par.txt").reshape(2, 4, 5)
     data = pd.read_csv(folder / "Obs.txt", sep="\t", names=["x", "y", "z", "time", "value"])
-    data = data.drop(columns="z").assign(sigma=NOISE * data["value"])
+    data = data.drop(columns="z")
     data["well"] = "O" + (data.groupby("x").ngroup() + 1).astype(str)
     periods = PERIOD * np.arange(5)
     aquifer = gw.Aquifer(
@@ -61,13 +62,13 @@ def site(folder):
     return aquifer, data, truth[..., 4]
 
 
-def model_of(aquifer, data, refine, advection="tvd", fit_dispersivities=False, state_sigma=True):
+def model_of(aquifer, data, refine, advection="tvd", fit_dispersivities=False, error=NOISE):
     with pm.Model() as model:
         inputs = {name: pm.Uniform(name, 1000, 9000, shape=4) for name in SUSPECTS}
         for name, value in DISPERSIVITIES.items():
             inputs[name] = pm.LogNormal(name, np.log(value), 0.5) if fit_dispersivities else value
         predicted = replace(aquifer, advection=advection).simulator(data, refine=refine)(**inputs)
-        gw.Measurements("c", predicted, data if state_sigma else data.drop(columns="sigma"))
+        gw.Measurements("c", predicted, data, measurement_error=error)
     return model
 
 

@@ -102,7 +102,9 @@ def study(count, errors, samples=12, stated=True, **options):
     rng, results, kind = np.random.default_rng(0), [], (samples, stated, *options.items())
     for seed in range(count):
         truth, table = synthetic(rng, samples, *errors)
-        model = model_of(table if stated else table.drop(columns="sigma"), **options)
+        if not stated:
+            table, options["measurement_error"] = table.drop(columns="sigma"), 0.05
+        model = model_of(table, **options)
         if kind not in REFITTERS:
             REFITTERS[kind] = Refitter(model)
         idata, divergences = REFITTERS[kind].sample(model, seed)
@@ -143,7 +145,7 @@ def false_alarms(count):
 def main(count=60):
     rows = {name: {"errors": errors} for name, errors in ERRORS.items()}
     mixed = {"errors": ERRORS["offset, drift, 3% outliers"]}
-    rows["the same, no sigma stated"] = mixed | {"stated": False}
+    rows["the same, measurement_error=0.05 for sigma"] = mixed | {"stated": False}
     rows["the same, 60 samples a well"] = mixed | {"samples": 60}
     rows["the same, 60 samples, model_error=0"] = mixed | {"samples": 60, "model_error": 0}
     print(f"{count} data sets a row: a coverage has a standard error of {0.3 / count**0.5:.0%}.\n")

@@ -19,7 +19,7 @@ aquifer = gw.Aquifer(
     heads=gw.RegionalFlow(gradient=0.004, azimuth=90), sources=sources,
     start="2012-01-01", end="2027-01-01", concentration_unit="ug/L",
 )  # fmt: skip
-simulator = aquifer.simulator(table)
+simulator = aquifer.simulator(table, refine=2)  # on 20 m cells, the grid check fails
 
 with pm.Model() as model:
     inputs = {"K": pm.LogNormal("K", 2.3, 0.3)}  # m/d
@@ -27,7 +27,7 @@ with pm.Model() as model:
         inputs[f"{name}_rate"] = pm.LogNormal(f"{name}_rate", 3, 1)
         inputs[f"{name}_start"] = pm.Uniform(f"{name}_start", 0, 2200)
         inputs[f"{name}_duration"] = pm.Uniform(f"{name}_duration", 200, 2200)
-    gw.Measurements("TCE", simulator(**inputs), table)
+    gw.Measurements("TCE", simulator(**inputs), table, measurement_error=0.1)
 
 answers = gw.Answers(gw.invert(model, random_seed=0), simulator, table)
 print(answers.sources().to_string())

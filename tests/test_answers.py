@@ -70,7 +70,9 @@ def test_totals_shares_and_dates_hold_the_truth(answers):
 def test_totals_and_history_follow_from_the_draws(answers):
     draws = answers.result.posterior
     total = draws["garage_rate"] * draws["garage_duration"] / 1000
-    assert answers.sources()["median"]["garage", "total"] == pytest.approx(total.median(), rel=0.02)
+    assert answers.sources()["median"]["garage", "total"] == pytest.approx(
+        float(total.median()), rel=0.02
+    )
     history = answers.history().sel(source="garage")
     during = history["median"].values[
         np.searchsorted(history["start"], np.datetime64("2015-06-01"))

@@ -266,3 +266,29 @@ def test_three_zones_matches_the_reference_posterior(shared):
     for name, exact in reference.items():
         assert abs(summary["mean"][name] - exact["mean"]) < 0.2 * exact["sd"], name
         assert summary["sd"][name] == pytest.approx(exact["sd"], rel=0.2), name
+
+
+@pytest.mark.xdist_group("grid")
+def test_a_grid_too_coarse_for_the_data_is_refused():
+    aquifer = gw.Aquifer(
+        grid=gw.Grid(7, 14, 40.0), thickness=10, K=12, porosity=0.25, end=2000, steps=40,
+        longitudinal_dispersivity=20, transverse_dispersivity=5,
+        heads=gw.RegionalFlow(gradient=0.004, azimuth=90),
+        sources=[gw.Source(100, 140, rate=gw.Unknown("rate"), unit="kg/d", duration=gw.Unknown("T"),
+                           start=0, size=40)],
+    )  # fmt: skip
+    points = {"x": np.repeat([220, 340], 10), "y": 140, "time": np.tile(np.arange(1, 11) * 200, 2)}
+    simulator = aquifer.simulator(points)
+
+    def invert(refine):
+        exact = aquifer.simulator(points, refine=refine).run(rate=0.5, T=600)
+        with pm.Model():
+            c = simulator(rate=pm.LogNormal("rate", 0, 1), T=pm.Uniform("T", 100, 1500))
+            pm.Normal("c", c, 0.1, observed=pm.Data("data", exact))
+            return gw.invert(draws=500, **QUIET)
+
+    assert invert(1)["checks"]["passed"].sel(check="grid")
+    with pytest.raises(gw.InversionError, match=r"finer grid explains .* refine=") as error:
+        invert(4)
+    rate = error.value.result.posterior["rate"]
+    assert abs(rate.mean() - 0.5) > 2 * rate.std()

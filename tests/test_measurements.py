@@ -142,11 +142,24 @@ def test_jax_gives_the_same_gradient():
         (TABLE.assign(value="<5"), "Row 0 .* has value <5"),
         (TABLE.assign(censored="no"), "True or False"),
         (TABLE[:3], "the table has 3 rows"),
+        (TABLE.drop(columns="sigma"), "no sigma .* measurement_error=0.1"),
     ],
 )
 def test_bad_tables_are_refused(table, message):
     with pm.Model(), pytest.raises(ValueError, match=message):
         gw.Measurements("c", np.ones(7), table)
+
+
+def test_a_relative_measurement_error_equals_a_column_of_it():
+    table = TABLE[:2].drop(columns="sigma")
+    column = table.assign(sigma=0.08 * table["value"])
+    assert pointwise(table, measurement_error=0.08)([70, 4]) == pytest.approx(
+        pointwise(column)([70, 4])
+    )
+    with pytest.raises(ValueError, match=r"a fraction, such as 0\.1, not 8"):
+        model_of(table, measurement_error=8)
+    with pytest.raises(ValueError, match="Both measurement_error and the table's sigma"):
+        model_of(column, measurement_error=0.08)
 
 
 @pytest.fixture(scope="module")

@@ -105,7 +105,7 @@ def test_even_the_best_fit_to_another_simulators_data_fails(shared, refine):
     )
     predicted = responses @ optimize.nnls(responses, data["value"])[0]
     with pm.Model() as model:
-        gw.Measurements("c", predicted, data)
+        gw.Measurements("c", predicted, data, measurement_error=benchmark["NOISE"])
     idata = az.from_dict({"posterior": most_probable(model)})
     wells = misfit(idata, model, predicted[None, None], simulator.points)
     assert wells["reason"].str.contains("too coarse a grid").any()

@@ -1,4 +1,4 @@
-"""Writes the synthetic lab.csv and wells.csv, from a grid twice as fine as the example's.
+"""Writes the synthetic lab.csv and wells.csv of two_suspects.py.
 
 The garage released 40 g/d for 900 days from 2014-06-01 (36 kg), and the laundry 12 g/d for
 1,400 days from 2015-09-01 (16.8 kg). K is 12 m/d, errors are 10%, and the detection limit 5 ug/L.

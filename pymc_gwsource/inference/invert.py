@@ -19,12 +19,14 @@ from ..surrogates.base import MIN_RUNS, Surrogate
 from ..surrogates.files import KINDS
 from .graph import forward_call, prior_inputs, refuse_unsupported
 from .learning import Learner
+from .numerics import numerical_verdicts
 from .result import assemble
 from .rounds import Ledger, Rounds
 
 MAX_INPUTS, MAX_POINTS = 200, 20_000
 # The modes are already found, so the step methods need no search of their own.
 _SAMPLERS = {"nuts": None, "isic": partial(ISIC, walkers=1), "chsip": partial(CHSIP, walkers=1)}
+_MISFITS = ["misfit", "grid"]
 
 
 class InversionError(RuntimeError):
@@ -70,7 +72,8 @@ def invert(
         batch_size: Runs per round; by default the number of input values, and at least 8.
             More keeps more workers busy, and costs more runs in all.
         executor: A `concurrent.futures.Executor` or a Dask client, for the runs.
-        allow_misfit: Record, instead of raising, that the model cannot explain the data.
+        allow_misfit: Record, instead of raising, that the model cannot explain the data, or
+            that they call for a finer grid.
         progressbar: Whether to print a line per round.
 
     Returns:
@@ -130,14 +133,16 @@ def invert(
         rounds = Rounds(
             learner, ledger, batch_size, surrogate, step=step, draws=draws, chains=chains
         )
-        result = assemble(learner, ledger, rounds.run())
+        outcome = rounds.run()
+        outcome.verdicts.extend(numerical_verdicts(learner, ledger, outcome))
+        result = assemble(learner, ledger, outcome)
     result.attrs |= {
         "random_seed": str(seed),
         "sampler": getattr(sampler, "__name__", str(sampler)),
     }
 
     checks = result["checks"].to_dataset()[["passed", "message"]].to_dataframe()
-    failed = checks["message"][~checks["passed"]].drop(["misfit"] * allow_misfit, errors="ignore")
+    failed = checks["message"][~checks["passed"]].drop(_MISFITS * allow_misfit, errors="ignore")
     if len(failed):
         lines = [
             f"gw.invert cannot vouch for the posterior after {result.attrs['simulator_runs']} runs."
@@ -145,7 +150,7 @@ def invert(
         lines += [f"- {message}" for message in failed]
         if "simulator" in failed or "modes" in failed:
             lines.append("Call again to go on." if store else "Raise max_runs; store= keeps runs.")
-        elif "misfit" in failed:
+        elif failed.index.isin(_MISFITS).any():
             lines.append("Revise the model or its errors, or accept this with allow_misfit=True.")
         raise InversionError("\n".join([*lines, "This error's `result` holds the draws."]), result)
     return result

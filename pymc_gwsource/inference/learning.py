@@ -36,11 +36,11 @@ class Learner:
         self.scale = (high - low) / 2 + 1e-12
         self.guide = GP().fit_examples(examples)
         self.density = Density(self.cut, self.guide)
-        self._search = Search(self.density, self.guide, self.prior, self.scale)
+        self.search = Search(self.density, self.guide, self.prior, self.scale)
         self._spread = examples.y.std(axis=0) + 1e-9 * np.abs(examples.y).max() + 1e-100
         start = max(self.prior[:50], key=lambda u: np.nan_to_num(self.density(u)[0], nan=-np.inf))
         self.noise = self._noise_at(start, self._spread / 30)
-        self.modes = self._search.modes([], self.noise, rng)
+        self.modes = self.search.modes([], self.noise, rng)
 
     def examples(self) -> Examples:
         runs = [run for run in self.runner.store.finished() if run.output is not None]
@@ -64,7 +64,7 @@ class Learner:
         examples = self.examples()
         self.guide.fit_examples(examples, self.focus(examples))
         self.density.refill(self.guide)
-        self.modes = self._search.modes(self.contenders(), self.noise, self.rng)
+        self.modes = self.search.modes(self.contenders(), self.noise, self.rng)
 
     def train(self, surrogate: Surrogate) -> None:
         """Fit `surrogate` to the runs near the modes; distant ones would only blur it."""

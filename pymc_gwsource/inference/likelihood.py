@@ -13,18 +13,24 @@ from .well_filter import WellFilter
 #: No error is smaller than this fraction of the data's level. Simulators are not that accurate,
 #: and without it a few trace values would outweigh the plume.
 RESOLUTION = 1e-3
-_LEAST_RELATIVE_ERROR = 0.01  # of a concentration with no stated error
+_LEAST_RELATIVE_ERROR = 0.01  # of a concentration with no stated error, in an exact model
 _MOST_RELATIVE_ERROR = 0.1  # any more of a stated error counts as its floor
 _ADDITIVE = 1e-9  # a relative error so small that the asinh below is linear
 
 
 def Measurements(
-    name: str, predicted: Any, table: Any, *, model_error: float = 0.2, dims: str | None = None
+    name: str,
+    predicted: Any,
+    table: Any,
+    *,
+    measurement_error: float | None = None,
+    model_error: float = 0.2,
+    dims: str | None = None,
 ) -> Any:
     """Observe `table`, in one line of a PyMC model.
 
-    A row's error has three parts: the stated `sigma`, further scatter between samples, and a
-    model error that the samples of a well share and that fades with the time between them.
+    A row's error has three parts: the stated measurement error, further scatter between samples,
+    and a model error that the samples of a well share and that fades with the time between them.
     The last two are estimated, each with a floor and a relative part, in the variable
     ``<name>_error``. Heads have floors of their own and no relative part. Errors are additive
     near zero, act as factors on large concentrations, and have Student-t tails (4 degrees of
@@ -38,6 +44,9 @@ def Measurements(
         predicted: One prediction per row of `table`, in the same order and unit.
         table: Has ``well``, ``time`` and ``value``, and optionally ``censored`` (then ``value``
             is the limit), ``sigma`` (the measurement's standard deviation) and ``quantity``.
+        measurement_error: The relative standard deviation of a measured concentration, such as
+            0.1. Needed if `table` gives no ``sigma`` for them: only against this can the misfit
+            check tell a wrong model from noisy data.
         model_error: Prior median of the relative model error; 95% of the prior lies within a
             factor of 7 of it. Zero declares the model exact, for heads too.
         dims: Name of the model's dimension along the rows, if it has one.
@@ -48,6 +57,7 @@ def Measurements(
     rows = _checked_rows(table)
     if not 0 <= model_error < np.inf:
         raise ValueError(f"model_error must be a fraction of 0 or more, not {model_error!r}.")
+    rows["relative"] = _relative_error(rows, measurement_error, needed=model_error > 0)
     predicted = pt.as_tensor(predicted, allow_xtensor_conversion=True).astype("float64")
     if predicted.type.shape not in ((None,), (len(rows),)):
         raise ValueError(
@@ -84,6 +94,26 @@ def Measurements(
     )
     variable.owner.op.measurements = rows  # for the misfit check
     return variable
+
+
+def _relative_error(rows: pd.DataFrame, given: float | None, needed: bool) -> pd.Series:
+    """The relative measurement error of the concentrations that have no `sigma`, else NaN."""
+    concentrations = rows["quantity"] != "head"
+    lacking = concentrations & rows["sigma"].isna()
+    if given is None and needed and lacking.any():
+        raise ValueError(
+            "The table gives no sigma for its concentrations, and without their error a wrong "
+            "model cannot be told from noisy data. Give it as a fraction, as in "
+            "measurement_error=0.1; field duplicates show its size."
+        )
+    if given is not None and not 0 < given <= 1:
+        raise ValueError(f"measurement_error must be a fraction, such as 0.1, not {given!r}.")
+    if given is not None and not lacking.any() and concentrations.any():
+        raise ValueError(
+            "Both measurement_error and the table's sigma state the error. Leave out the "
+            "argument, or drop the column."
+        )
+    return pd.Series(given, rows.index, float).where(lacking)
 
 
 def _student_logcdf(t: Any) -> Any:
@@ -132,7 +162,8 @@ def _stated_parts(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Each row's `sigma` as a floor and a relative part, which is the same for all rows."""
     heads, sigma, value = rows["quantity"] == "head", rows["sigma"], rows["value"].abs()
     smallest = (sigma / value)[~heads].clip(upper=_MOST_RELATIVE_ERROR).min()
-    relative = np.where(heads, _ADDITIVE, np.nan_to_num(smallest, nan=_LEAST_RELATIVE_ERROR))
+    relative = rows["relative"].fillna(smallest).fillna(_LEAST_RELATIVE_ERROR)
+    relative = np.where(heads, _ADDITIVE, relative)
     rest = (sigma**2 - (relative * value) ** 2).fillna(0).clip(lower=0)
     return np.sqrt(rest + (RESOLUTION * rows["level"]) ** 2).to_numpy(), relative
 
@@ -141,7 +172,7 @@ def _priors(rows: pd.DataFrame, model_error: float) -> dict[tuple[str, str], tup
     """Median and log standard deviation of each estimated term, by quantity."""
     priors = {}
     for quantity, part in rows.groupby("quantity"):
-        level, stated = part["level"].iloc[0], part["sigma"].notna().any()
+        level, stated = part["level"].iloc[0], part[["sigma", "relative"]].notna().any(axis=None)
         if quantity == "head":
             terms = {"scatter floor": (0.003 * level, 1.5), "model floor": (0.02 * level, 1.5)}
         else:

@@ -27,7 +27,7 @@ _HEAVY_TAILED = ("t", "cauchy")
 _ERROR_RATIO = 5.0  # all wells, in measurement errors
 _WELL_RATIO = 15.0  # any one well, in measurement errors
 _ODD_WELL = 4.0  # any one well, in estimated errors
-_USUAL_RELATIVE_ERROR = 0.1  # of a concentration with no stated error
+_USUAL_RELATIVE_ERROR = 0.1  # of a concentration with no stated error, in an exact model
 _USUAL_HEAD_ERROR = 0.02  # of the heads' range; five times this is the customary calibration limit
 _BY_WELL = ["well", "quantity"]
 
@@ -240,8 +240,9 @@ def _against_measurement_error(
         if part["sigma"].notna().all():
             errors[:, here] = part["sigma"], stated_error(part, predicted[here])
         else:
-            usual = _USUAL_RELATIVE_ERROR * (not heads) * np.array([value[here], predicted[here]])
-            errors[:, here] = np.hypot(scatter[here].min(), usual)
+            stated = part["relative"].fillna(_USUAL_RELATIVE_ERROR * (not heads)).to_numpy()
+            levels = np.array([value[here], predicted[here]])
+            errors[:, here] = np.hypot(scatter[here].min(), stated * levels)
         least = (_USUAL_HEAD_ERROR if heads else RESOLUTION) * part["level"].to_numpy()
         errors[:, here] = np.hypot(errors[:, here], least)
     value = np.where(rows["censored"], np.minimum(value, predicted), value)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from rich.console import Console
 
-from ..runs.runner import Runner, attempt
+from ..runs.runner import Runner
 from ..runs.store import Run
 from ..surrogates.base import Surrogate
 from ..surrogates.gp import GP
@@ -107,7 +107,6 @@ class Rounds:
                 self._learn(rivals)
             elif outcome := self._check(last):
                 outcome.verdicts.append(verdicts.modes(outcome.draws.mode, len(rivals)))
-                outcome.verdicts.extend(self._tolerances(outcome))
                 return outcome
 
     def _mode_is_known(self) -> bool:
@@ -232,24 +231,6 @@ class Rounds:
             good = weights[~np.isnan(weights)]
         checked = mode[order[fresh[: len(runs)]]]
         return runs, weights, np.bincount(mode)[checked] / np.bincount(checked)[checked]
-
-    def _tolerances(self, outcome: Outcome) -> list[Verdict]:
-        """Whether stricter solver tolerances would move the posterior."""
-        runner = self.learner.runner
-        strict = runner.simulator.tightened()
-        usual = next((run for run in outcome.runs if run.output is not None), None)
-        if strict is None or usual is None or self.ledger.left <= 0:
-            return []
-        self.ledger.other_runs += 1
-        tight = attempt(strict, runner.inputs, usual.inputs)
-        if tight.output is None:
-            return [verdicts.solver_tolerance(0.0, f"fail ({tight.message})")]
-        change = tight.output - usual.output
-        rows = self.rng.choice(len(outcome.x), min(len(outcome.x), 200), replace=False)
-        u = outcome.draws.u.reshape(len(outcome.x), -1)[rows]
-        y = outcome.surrogate.predict(outcome.x[rows])
-        value = verdicts.efficiency(self.cut.logp_at(u, y + change) - self.cut.logp_at(u, y))
-        return [verdicts.solver_tolerance(value, f"move a prediction by {abs(change).max():.3g}")]
 
 
 def _charts(modes: list[Mode]) -> list[Chart]:

@@ -84,6 +84,20 @@ class Search:
                 break
         return sorted(modes, key=lambda mode: -mode.log_mass)
 
+    def freed(
+        self, u: np.ndarray, pattern: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float, float]:
+        """Let the predictions at the mode near `u` move by a standard normal factor of `pattern`.
+
+        Returns the mode before and after, the factor, and the gain in log density.
+        """
+        plain, free = self._objective(np.zeros((0, pattern.size))), self._objective(pattern[None])
+        low, before, _ = _polish(plain, *_minimise(plain, u / self.scale), u.size)
+        high, after, _ = _polish(free, *_minimise(free, np.r_[before, 0]), u.size)
+        # What the unknowns could have gained alone is no evidence for the pattern.
+        low = min(low, _minimise(plain, after[:-1])[0])
+        return before * self.scale, after[:-1] * self.scale, after[-1], low - high
+
     def _objective(self, patterns: np.ndarray) -> Objective:
         """Minus the log density of the scaled unknowns, followed by a factor per error pattern."""
         size = self.scale.size

@@ -127,6 +127,12 @@ class AquiferSimulator(BaseSimulator):
         refine = self.refine * by
         return type(self)(self.aquifer, self.points, self.engine, refine, self.mf6, self.timeout)
 
+    def halved(self) -> Self | None:
+        try:
+            return self.refined(2)
+        except ValueError:  # past the limit on cells or steps
+            return None
+
     def refinement_error(self, by: int = 3, /, **numbers: Any) -> pd.DataFrame:
         """How far each prediction moves when cells and time steps are `by` times smaller.
 

@@ -69,6 +69,10 @@ class BaseSimulator(ForwardModel):
         """This simulator with stricter solver tolerances; None if they cannot matter."""
         return None
 
+    def halved(self) -> Self | None:
+        """This simulator with cells and time steps half as large; None if it cannot have them."""
+        return None
+
     def releases(self, /, **numbers: Any) -> dict[str, Release]:
         """What each source releases, by name. A fixed-concentration source costs a run."""
         return {}
