@@ -53,7 +53,7 @@ def run_design(
     inputs, lower, upper = _ranges(simulator, bounds)
     if random_seed is None and store is not None:
         random_seed = 0
-    unit = qmc.LatinHypercube(lower.size, rng=random_seed).random(n)
+    unit = _latin_hypercube(n, lower.size, np.random.default_rng(random_seed))
     vectors = lower + unit * (upper - lower)
     with Runner(
         simulator, inputs, store=store, executor=executor, progressbar=progressbar
@@ -66,6 +66,12 @@ def run_design(
             stacklevel=2,
         )
     return to_dataset(inputs, simulator.points, runs)
+
+
+def _latin_hypercube(n: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Strata paired as in a Sobol' sequence, which covers each pair of inputs evenly too."""
+    sobol = qmc.Sobol(size, rng=rng).random_base2(int(n - 1).bit_length())[:n]
+    return (sobol.argsort(axis=0).argsort(axis=0) + rng.random((n, size))) / n
 
 
 def _ranges(

@@ -10,15 +10,18 @@ from ..runs.dataset import Examples
 from .accuracy import small_values
 from .base import Focus, Surrogate
 from .features import Weights
+from .series import Series
 from .structure import activation, concentrations
 
 # Past this many unit responses, one per point serves all the rates together.
 _MAX_RESPONSES = 4096
 # Small inputs make for smooth fits. Unit responses depend only slightly on the rates.
 _FEATURE_GAIN, _RATE_FEATURE_GAIN = 0.5, 0.07
+# Errors count as relative above this many times `small_values`, and as absolute below.
+_BEND = 8
 _STEPS = {"lm": 120, "adam": 15_000}
 # The averaged networks label made-up inputs until there are this many examples.
-_DISTILLED_EXAMPLES = 2000
+_DISTILLED_EXAMPLES = 3000
 
 
 class Network(Surrogate):
@@ -71,10 +74,9 @@ class Network(Surrogate):
         self, features: np.ndarray, rates: Any, examples: Examples, focus: Focus | None
     ) -> Weights:
         from . import training  # only training needs JAX
-        from .levenberg import levenberg_marquardt
 
-        y = examples.y
-        bend = 4 * small_values(examples.points, y) if focus is None else 30 * focus.noise
+        y, steps = examples.y, self.settings["steps"]
+        bend = _BEND * small_values(examples.points, y) if focus is None else 30 * focus.noise
         structure, importance = _scales(y, bend, rates, focus)
         gain = np.full(features.shape[1], _FEATURE_GAIN)
         if rates is not None:
@@ -83,23 +85,55 @@ class Network(Surrogate):
         problem = training.Problem.create(
             self.settings["widths"], features * gain, rates, y, importance, structure
         )
-        fine_tune = training.adam if self.settings["optimiser"] == "adam" else levenberg_marquardt
-        steps, seed = self.settings["steps"], self.settings["random_seed"]
-        # Near one posterior the runs are dense, so they need little smoothing and no averaging.
-        decay = (2e-4, 2e-6) if focus is None else (1e-5, 1e-10)
-        members = []
-        for member in range(self.settings["members"] if focus is None else 1):
-            problem = problem.seeded(seed, member)
-            params = problem.initial_params()
-            if self.settings["pretrain"]:
-                params = self._pretrain(problem, params)
-            members.append(fine_tune(problem, params, steps * (1 if focus is None else 3), decay))
-        params = members[0]
-        if len(members) > 1 and len(y) < _DISTILLED_EXAMPLES:
-            taught = problem.with_averaged(members, _DISTILLED_EXAMPLES - len(y))
-            params = fine_tune(taught, params, steps // 2 + 1, (1e-6, 3e-7))
+        if focus is None:
+            params = self._member(problem, 0, steps)
+            if self.settings["members"] > 1 and len(y) < _DISTILLED_EXAMPLES:
+                taught = self._labelled(problem, params, examples, bend)
+                params = self._fine_tune(taught, params, steps // 2 + 1, (1e-6, 3e-7))
+        else:
+            # Near one posterior the runs are dense, so they need little smoothing and no averaging.
+            params = self._member(problem, 0, 3 * steps, (1e-5, 1e-10))
         weights = training.export(params)
         return structure | weights | {"kernel_0": weights["kernel_0"] * gain[:, None]}
+
+    def _fine_tune(self, problem: Any, params: Any, steps: int, decay: tuple[float, float]) -> Any:
+        from .levenberg import levenberg_marquardt
+        from .training import adam
+
+        optimise = adam if self.settings["optimiser"] == "adam" else levenberg_marquardt
+        return optimise(problem, params, steps, decay)
+
+    def _member(
+        self, problem: Any, number: int, steps: int, decay: tuple[float, float] = (2e-4, 2e-6)
+    ) -> Any:
+        problem = problem.seeded(self.settings["random_seed"], number)
+        params = problem.initial_params()
+        if self.settings["pretrain"]:
+            params = self._pretrain(problem, params)
+        return self._fine_tune(problem, params, steps, decay)
+
+    def _labelled(self, problem: Any, first: Any, examples: Examples, bend: np.ndarray) -> Any:
+        """`problem` with made-up runs, whose targets are the average of `first` and others."""
+        runs, steps = len(examples.y), self.settings["steps"]
+        wider = problem.seeded(self.settings["random_seed"]).with_made_up(
+            _DISTILLED_EXAMPLES - runs
+        )
+        made_up = wider.features, wider.rates
+        if series := Series.of(examples.points, runs):
+            features, rates = series.inputs(problem.features, problem.rates)
+            y = series.by_time(examples.y)
+            structure, importance = _scales(y, bend[series.index[0]], rates, None)
+            timed = problem.create(
+                self.settings["widths"], features, rates, y, importance, structure
+            )
+        labels = [problem.label(first, *made_up)]
+        for number in range(1, self.settings["members"]):
+            if series and number % 2:
+                params = self._member(timed, number, 2 * steps // 3 + 1)
+                labels.append(series.by_run(timed.label(params, *series.inputs(*made_up))))
+            else:
+                labels.append(problem.label(self._member(problem, number, steps), *made_up))
+        return wider.replace(targets=np.vstack([problem.targets, np.mean(labels, axis=0)[runs:]]))
 
     def _decode(self, xp: Any, weights: Any, features: Any, rates: Any) -> Any:
         hidden = features

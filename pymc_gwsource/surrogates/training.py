@@ -70,22 +70,28 @@ class Problem:
     def initial_params(self) -> Params:
         return _initial_params(self)
 
-    def with_averaged(self, members: list[Params], count: int) -> "Problem":
-        """Also `count` made-up runs, with the average prediction of `members` as their targets.
+    def with_made_up(self, count: int) -> "Problem":
+        """Also `count` made-up runs, as yet without targets.
 
-        Each takes every input from a run of its own, and all its rates from another.
+        Each takes every input from a run of its own, and all its rates from another. Extreme
+        values are favoured, because a network strays most in the corners.
         """
         rng = np.random.default_rng(np.asarray(jax.random.key_data(self.key)))
-        donors = rng.integers(len(self.features), size=(count, self.features.shape[1]))
+        runs, size = self.features.shape
+        ranks = (rng.beta(0.6, 0.6, (count, size)) * runs).astype(int).clip(max=runs - 1)
+        donors = np.take_along_axis(self.features.argsort(axis=0), ranks, axis=0)
         rates = None
         if self.rates is not None:
-            donors[:, -1 - self.rates.shape[1] :] = donors[:, -1:]
+            donors[:, -1 - self.rates.shape[1] :] = rng.integers(runs, size=(count, 1))
             rates = np.vstack([self.rates, self.rates[donors[:, -1]]])
         features = np.vstack([self.features, np.take_along_axis(self.features, donors, axis=0)])
         importance = np.vstack([self.importance, self.importance[donors[:, 0]]])
-        wider = replace(self, features=features, rates=rates, importance=importance)
-        average = np.mean([jax.jit(Problem.predict)(wider, params) for params in members], axis=0)
-        return replace(wider, targets=np.vstack([self.targets, average[len(self.targets) :]]))
+        return replace(self, features=features, rates=rates, importance=importance)
+
+    def label(self, params: Params, features: np.ndarray, rates: np.ndarray | None) -> np.ndarray:
+        """The targets that `params` predict for other inputs."""
+        other = replace(self, features=features.astype("float32"), rates=rates)
+        return np.asarray(jax.jit(Problem.predict)(other, params))
 
     def from_head(self, head: Any, rows: Any = slice(None)) -> Any:
         head = head.reshape(len(head), -1, self.targets.shape[1])
