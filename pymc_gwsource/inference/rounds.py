@@ -1,11 +1,9 @@
 """The rounds of one inversion: search, refine, check, within a budget of runs."""
 
 import time
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
 from rich.console import Console
 
 from ..runs.runner import Runner
@@ -13,13 +11,13 @@ from ..runs.store import Run
 from ..surrogates.base import Surrogate
 from ..surrogates.gp import GP
 from . import verdicts
-from .chart import Chart
+from .chains import Chains
 from .check import log_weights
 from .density import Density
 from .learning import Learner
-from .sampling import Draws, sample
+from .sampling import Draws
 from .search import Mode
-from .verdicts import CHECK_DRAWS, MIN_EFFICIENCY, Verdict, Verdicts
+from .verdicts import CHECK_DRAWS, MIN_EFFICIENCY, Verdict
 
 # The `Mode.doubt` below which posterior draws beat the normal approximation as a design.
 _WORTH_SAMPLING = 1.0
@@ -29,9 +27,6 @@ _WORTH_CHECKING, _WORTH_CHECKING_AGAIN = 0.1, 0.06
 _FIRST_HEAT = 3.0
 # Rounds in a row in which most runs fail, before the posterior is taken to lie where they do.
 _MAX_FAILING_ROUNDS = 3
-_ROUGH_RHAT = 1.1
-# Chains that do not converge are run again, this many times longer, with smaller steps.
-_EFFORTS = ((1, 0.9), (2, 0.95), (5, 0.98))
 
 
 class Ledger:
@@ -136,9 +131,7 @@ class Rounds:
             heat = _FIRST_HEAT if self.ledger.rounds[-1]["purpose"] in ("prior", "search") else 1
             gp = learner.guide if heat > 1 else self._local
             density = learner.density if heat > 1 else self._trained(gp)
-            trial = sample(
-                density, _charts(modes), self.rng, draws=100, tune=100, chains=2, heat=heat
-            )
+            trial = Chains(learner, density, modes).trial(100, 2, heat)
             u = trial.u.reshape(trial.mode.size, -1)
             u = u[gp.most_informative(learner.density.inputs_at(u), own)]
         runs = learner.run(np.concatenate([u, learner.probes(rivals, extra)]) if extra else u)[:own]
@@ -158,11 +151,8 @@ class Rounds:
     def _check(self, last: bool) -> Outcome | None:
         """Sample, and test on fresh runs. None if the test fails and more runs could mend that."""
         surrogate, modes = self._surrogate, self.learner.weighty_modes()
-        samples = self._samples(self._trained(surrogate), modes)
-        # Draws that have roughly converged will do for the test, which may well fail.
-        draws, found = next(samples)
-        while found[0].value > _ROUGH_RHAT and not last and (more := next(samples, None)):
-            draws, found = more
+        chains = Chains(self.learner, self._trained(surrogate), modes)
+        draws = chains.rough()
         runs, weights, shares = self._fresh_runs(draws, surrogate, last)
         agreed, succeeded = verdicts.agreement(runs, weights, shares)
         self._note(weights)
@@ -171,37 +161,9 @@ class Rounds:
         if not (agreed.passed or pressing or last):
             self._bar = _WORTH_CHECKING_AGAIN
             return None
-        while agreed.passed and not Verdicts(found) and (more := next(samples, None)):
-            draws, found = more
+        draws, found = chains.final(draws, agreed.passed, **self._sampling)
         x = self.learner.density.inputs_at(draws.u.reshape(draws.mode.size, -1))
         return Outcome(surrogate, draws, x, [*found, agreed, succeeded], runs, weights)
-
-    def _samples(
-        self, density: Density, modes: list[Mode]
-    ) -> Iterator[tuple[Draws, list[Verdict]]]:
-        """Ever longer chains, each in the coordinates that the ones before suggest."""
-        charts = _charts(modes)
-        draws = sample(density, charts, self.rng, draws=300, tune=150, chains=4)
-        for thin, accept in _EFFORTS:
-            charts = [
-                chart.refitted(draws.u[draws.mode == k], self.learner.scale)
-                for k, chart in enumerate(charts)
-            ]
-            draws = sample(
-                density, charts, self.rng, tune=300 * thin, thin=thin, target_accept=accept,
-                **self._sampling,
-            )  # fmt: skip
-            yield draws, verdicts.convergence(self._by_variable(draws.u), draws.stats)
-
-    def _by_variable(self, u: np.ndarray) -> xr.Dataset:
-        """Unconstrained draws by name; R-hat and ESS use ranks, which a transform leaves alone."""
-        owners = self.cut.owners
-        return xr.Dataset(
-            {
-                name: (("chain", "draw", f"{name}_"), u[..., owners == name])
-                for name in np.unique(owners).tolist()
-            }
-        )
 
     def _fresh_runs(
         self, draws: Draws, surrogate: Surrogate, last: bool
@@ -231,10 +193,6 @@ class Rounds:
             good = weights[~np.isnan(weights)]
         checked = mode[order[fresh[: len(runs)]]]
         return runs, weights, np.bincount(mode)[checked] / np.bincount(checked)[checked]
-
-
-def _charts(modes: list[Mode]) -> list[Chart]:
-    return [Chart.straight(mode.centre, mode.factor) for mode in modes]
 
 
 def _spread_over_modes(

@@ -94,7 +94,6 @@ def sample(
     tune: int,
     chains: int,
     step: Any = None,
-    thin: int = 1,
     target_accept: float = 0.8,
     heat: float = 1.0,
 ) -> Draws:
@@ -103,7 +102,7 @@ def sample(
     NUTS divides the log density by `heat`, which widens the draws.
     """
     overlay = _Overlay(density, charts)
-    settings = {"draws": draws * thin, "chains": chains}
+    settings = {"draws": draws, "chains": chains}
     seed = int(rng.integers(2**31))
 
     def heated(z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -135,12 +134,11 @@ def sample(
                 step=step(), tune=max(tune, 1000), initvals=starts, random_seed=seed, quiet=True,
                 progressbar=False, compute_convergence_checks=False, **settings,
             )  # fmt: skip
-    trace = trace.isel(draw=slice(None, None, thin))
     z = trace.posterior["z"].to_numpy().reshape(chains * draws, -1)
     mode = np.zeros(len(z), dtype=int)
     if overlay.count > 1:
         odds = softmax([overlay.terms(row)[0] for row in z], axis=1).cumsum(axis=1)
         mode = (rng.random((len(z), 1)) > odds[:, :-1]).sum(axis=1)
     u = np.array([charts[k].point(row) for k, row in zip(mode, z, strict=True)])
-    stats = trace.sample_stats.to_dataset().assign_coords(draw=np.arange(draws))
+    stats = trace.sample_stats.to_dataset()
     return Draws(u.reshape(chains, draws, -1), mode.reshape(chains, draws), stats)
