@@ -100,7 +100,7 @@ def sampler_study(case, results, published, path):
     errors = estimates.div(truth, axis=0).sub(1).abs().mul(100).add_suffix(", error %")
     print(pd.concat([truth.rename("truth"), estimates, errors], axis=1).round(2))
 
-    figure, axes = plt.subplots(3, 4, figsize=(12, 8), layout="constrained")
+    figure, axes = plt.subplots(3, len(truth) // 3 + 1, figsize=(12, 8), layout="constrained")
     *panels, last = axes.ravel()
     for label, result in results.items():
         draws = by_unknown(case, result.posterior)

@@ -72,7 +72,7 @@ class Chains:
 
     def _is_sound(self, draws: Draws) -> bool:
         """Whether a stretch is merely too short. One that stuck or diverged would spoil others."""
-        divergent = draws.stats["diverging"].mean() if "diverging" in draws.stats else 0
+        divergent = float(draws.stats["diverging"].mean()) if "diverging" in draws.stats else 0
         return divergent <= MAX_DIVERGENT and self._verdicts(draws)[0].value <= _ROUGH_RHAT
 
     def _verdicts(self, draws: Draws) -> list[Verdict]:
@@ -86,7 +86,8 @@ class Chains:
 
 
 def _joined(stretches: list[Draws]) -> Draws:
-    u, mode, stats = zip(*stretches, strict=True)
+    u, mode, _ = zip(*stretches, strict=True)
+    stats = [stretch.stats for stretch in stretches]
     return Draws(np.concatenate(u, axis=1), np.hstack(mode), xr.concat(stats, "draw"))
 
 

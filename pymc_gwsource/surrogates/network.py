@@ -122,7 +122,7 @@ class Network(Surrogate):
         if series := Series.of(examples.points, runs):
             features, rates = series.inputs(problem.features, problem.rates)
             y = series.by_time(examples.y)
-            structure, importance = _scales(y, bend[series.index[0]], rates, None)
+            structure, importance = _scales(y, bend[series.points[0]], rates, None)
             timed = problem.create(
                 self.settings["widths"], features, rates, y, importance, structure
             )

@@ -14,9 +14,9 @@ _TIME_GAIN = 0.7
 
 
 class Series(NamedTuple):
-    """`index` holds the number of each point, as (time, curve); `feature` stands for each time."""
+    """`points` holds the number of each point, as (time, curve); `feature` stands for each time."""
 
-    index: np.ndarray
+    points: np.ndarray
     feature: np.ndarray
 
     @classmethod
@@ -43,7 +43,7 @@ class Series(NamedTuple):
         return timed, None if rates is None else rates.repeat(count, axis=0)
 
     def by_time(self, y: np.ndarray) -> np.ndarray:
-        return y[:, self.index].reshape(-1, self.index.shape[1])
+        return y[:, self.points].reshape(-1, self.points.shape[1])
 
     def by_run(self, y: np.ndarray) -> np.ndarray:
-        return y.reshape(-1, self.index.size)[:, np.argsort(self.index, axis=None)]
+        return y.reshape(-1, self.points.size)[:, np.argsort(self.points, axis=None)]
