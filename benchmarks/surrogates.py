@@ -42,8 +42,16 @@ if __name__ == "__main__":
         case = getattr(gw.cases, name)()
         train = gw.run_design(case.simulator, case.bounds, 400, random_seed=0)
         test = gw.run_design(case.simulator, case.bounds, 100, random_seed=1)
-        fitted, table = gw.compare_surrogates(train, {"DCN": gw.DCN()}, test=test, threshold=10)
+        kinds = {"DCN": gw.DCN(), "SAE": gw.SAE(), "GP": gw.GP()}
+        fitted, table = gw.compare_surrogates(train, kinds, test=test, threshold=10)
         print(name, table.round(4).to_string(), sep="\n")
+        others = (
+            gw.run_design(case.simulator, case.bounds, 100, random_seed=s) for s in range(2, 32)
+        )
+        worst = [fitted["DCN"].accuracy(runs)["correlation"].min() for runs in others]
+        print(
+            f"30 more test sets: {sum(r >= 0.99 for r in worst)} reach 0.99, the worst {min(worst):.3f}"
+        )
         if len(sys.argv) > 1:
             fitted["DCN"].save(Path(sys.argv[1]) / f"{name}.nc")
         start = time.perf_counter()

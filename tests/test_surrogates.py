@@ -4,11 +4,14 @@ import warnings
 import arviz as az
 import numpy as np
 import plumes
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
 from pytensor.gradient import verify_grad
 from pytensor.graph.replace import vectorize_graph
 from scipy.optimize import approx_fprime
@@ -17,6 +20,7 @@ import pymc_gwsource as gw
 from pymc_gwsource.ops import INTERPRETED
 from pymc_gwsource.surrogates import gp
 from pymc_gwsource.surrogates.features import encode
+from pymc_gwsource.surrogates.series import Series
 
 pytestmark = pytest.mark.xdist_group("surrogates")
 SMALL = {"widths": (24, 16), "members": 1}
@@ -239,3 +243,18 @@ def test_the_default_dcn_follows_three_zones():
     case = gw.cases.three_zones()
     train, test = (gw.run_design(case.simulator, case.bounds, n, random_seed=n) for n in (400, 100))
     assert (gw.DCN().fit(train).accuracy(test)["correlation"] >= 0.99).all()
+
+
+@given(st.permutations(range(12)), st.booleans())
+def test_series_pair_each_value_with_its_time_in_any_row_order(order, dated):
+    days = np.tile([5, 30, 31, 400], 3)
+    times = pd.Timestamp("2020") + pd.to_timedelta(days, "D") if dated else days
+    quantity = np.repeat(["concentration", "head", "concentration"], 4)
+    points = pd.DataFrame({"well": np.repeat(list("AAB"), 4), "quantity": quantity, "time": times})
+    series = Series.of(points.iloc[order], runs=2)
+    y = np.outer([1, -1], days[order])
+    features, _ = series.inputs(np.array([[1.0], [-1.0]]), None)
+    assert (np.diff(features[:4, 0]) > 0).all()
+    assert (series.by_time(y) == features[:, 1:] * np.tile(days[:4], 2)[:, None]).all()
+    assert (series.by_run(series.by_time(y + np.arange(12))) == y + np.arange(12)).all()
+    assert Series.of(points.iloc[order[1:]], runs=2) is None

@@ -61,6 +61,7 @@ def base_map(ax: Any, simulator: Any, points: pd.DataFrame) -> Any:
     label(ax, f"x ({unit})" if unit else "x", "y", unit)
     ax.set_aspect("equal")
     ax.ticklabel_format(useOffset=False, style="plain")
+    ax.locator_params(nbins=4)  # map coordinates are long
     return ax
 
 
@@ -93,11 +94,11 @@ def cells(ax: Any, plan: Any, values: np.ndarray, name: str, top: float | None) 
 
 
 def source_positions(ax: Any, releases: Releases, density: bool = True) -> None:
-    """A star at each source's mean position; shading holds 50% and 90% of an unknown one."""
+    """A star at each source, or shading that holds 50% and 90% of an unknown position."""
     for number, name in enumerate(releases[0]):
         places = np.array([(each[name].x, each[name].y) for each in releases])
         middle, colour = places[np.argsort(places[:, 1])[len(places) // 2]], f"C{number}"
-        if density and np.ptp(places, axis=0).any():
+        if shaded := density and np.ptp(places, axis=0).any():
             pad = 0.25 * np.ptp(places, axis=0) + 0.05 * np.ptp(places, axis=0).max()
             extent = np.c_[places.min(axis=0) - pad, places.max(axis=0) + pad]
             counts, x, y = np.histogram2d(places[:, 0], places[:, 1], bins=60, range=extent)
@@ -106,11 +107,13 @@ def source_positions(ax: Any, releases: Releases, density: bool = True) -> None:
             levels = ranked[np.searchsorted(ranked.cumsum() / ranked.sum(), [0.9, 0.5])]
             for level in levels:
                 centres = (x[1:] + x[:-1]) / 2, (y[1:] + y[:-1]) / 2
-                ax.contourf(*centres, smooth, [level, np.inf], colors=colour, alpha=0.35)
-        ax.scatter(
-            *middle, marker="*", s=110, c=colour, edgecolors="black", linewidths=0.5, zorder=4
-        )
-        _name(ax, name, middle, xytext=(-4, -13), ha="right", fontweight="bold")
+                ax.contourf(*centres, smooth, [level, np.inf], colors=colour, alpha=0.5)
+        if not shaded:
+            ax.scatter(
+                *middle, marker="*", s=110, c=colour, edgecolors="black", linewidths=0.5, zorder=4
+            )
+        below = middle[0], np.quantile(places[:, 1], 0.02) if shaded else middle[1]
+        _name(ax, name, below, xytext=(0, -14), ha="center", fontweight="bold")
 
 
 def history(ax: Any, rates: xr.Dataset) -> Any:

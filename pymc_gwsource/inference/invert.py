@@ -62,7 +62,7 @@ def invert(
         model: Has continuous unknowns with proper priors, and calls one simulator once.
         random_seed: Makes the result repeatable.
         max_runs: The most simulator runs that this call may make; by default 60 for each
-            input value, and at least 600. Runs found in the store do not count.
+            input value, and at least 1,000. Runs found in the store do not count.
         store: A folder that keeps every run. A later call learns from all of them, whatever
             its priors and likelihood, so a stopped job resumes.
         surrogate: ``"gp"``, ``"dcn"``, ``"sae"``, or an instance such as ``gw.DCN((64, 64))``.
@@ -111,7 +111,7 @@ def invert(
     varying = int((np.ptp(design, axis=0) > 0).sum())
     if varying == 0:
         raise ValueError("No input of the simulator depends on a variable of the model.")
-    max_runs = max(600, 60 * varying) if max_runs is None else max_runs
+    max_runs = max(1000, 60 * varying) if max_runs is None else max_runs
     batch_size = max(8, varying) if batch_size is None else batch_size
     if max_runs < MIN_RUNS or batch_size < 4:
         raise ValueError(
