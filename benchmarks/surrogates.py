@@ -49,9 +49,7 @@ if __name__ == "__main__":
             gw.run_design(case.simulator, case.bounds, 100, random_seed=s) for s in range(2, 32)
         )
         worst = [fitted["DCN"].accuracy(runs)["correlation"].min() for runs in others]
-        print(
-            f"30 more test sets: {sum(r >= 0.99 for r in worst)} reach 0.99, the worst {min(worst):.3f}"
-        )
+        print(f"{sum(r >= 0.99 for r in worst)} of 30 more test sets reach 0.99; {min(worst)=:.3f}")
         if len(sys.argv) > 1:
             fitted["DCN"].save(Path(sys.argv[1]) / f"{name}.nc")
         start = time.perf_counter()

@@ -3,8 +3,8 @@ import warnings
 
 import arviz as az
 import numpy as np
-import plumes
 import pandas as pd
+import plumes
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
