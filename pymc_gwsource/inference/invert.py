@@ -69,7 +69,7 @@ def invert(
         sampler: ``"nuts"``, ``"isic"``, ``"chsip"``, or a PyMC step method class.
         draws: Draws per chain. Chains that need longer to converge are thinned to this.
         chains: The number of chains.
-        batch_size: Runs per round; by default the number of input values, and at least 8.
+        batch_size: Runs per round; by default half the number of input values, and at least 6.
             More keeps more workers busy, and costs more runs in all.
         executor: A `concurrent.futures.Executor` or a Dask client, for the runs.
         allow_misfit: Record, instead of raising, that the model cannot explain the data, or
@@ -112,7 +112,7 @@ def invert(
     if varying == 0:
         raise ValueError("No input of the simulator depends on a variable of the model.")
     max_runs = max(1000, 60 * varying) if max_runs is None else max_runs
-    batch_size = max(8, varying) if batch_size is None else batch_size
+    batch_size = max(6, varying // 2) if batch_size is None else batch_size
     if max_runs < MIN_RUNS or batch_size < 4:
         raise ValueError(
             f"max_runs is {max_runs} and batch_size {batch_size}. Give at least {MIN_RUNS} and 4; "

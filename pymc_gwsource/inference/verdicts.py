@@ -66,7 +66,7 @@ def convergence(posterior: xr.Dataset, stats: xr.Dataset | None) -> list[Verdict
         r, r_name = max(by_name(rhat(posterior), np.max, np.inf))
         sizes = [ess(posterior, method=method) for method in ("bulk", "tail")]
         n, n_name = min(pair for size in sizes for pair in by_name(size, np.min, 0))
-    advice = " Sample at least two chains, for longer."
+    advice = " Take more draws, in two or more chains."
     verdicts = [
         Verdict(
             "r_hat", r <= MAX_RHAT, r, MAX_RHAT,
