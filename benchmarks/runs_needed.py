@@ -38,19 +38,26 @@ def fixed_surrogate(case):
 
 
 def es_mda(case):
-    """In normal scores of the priors, which keeps every member inside the bounds."""
+    """In normal scores of the priors, which keeps every member inside the bounds.
+
+    Falling inflation and no truncation each did better here than the library's defaults.
+    """
     table, sd = case.priors, np.sqrt(case.priors["variance"])
     ends = ((table[end] - table["mean"]) / sd for end in ("lower", "upper"))
     prior, rng = stats.truncnorm(*ends, table["mean"], sd), np.random.default_rng(0)
     cuts = np.cumsum([np.size(case.truth[name]) for name in NAMES])[:-1]
     data = case.observations
     for members, steps in ((30, 4), (60, 8), (200, 10)):
-        smoother = ESMDA(data["sigma"].to_numpy() ** 2, data["value"].to_numpy(), steps, seed=rng)
+        inflation = np.geomspace(1000, 1, steps)
+        smoother = ESMDA(
+            data["sigma"].to_numpy() ** 2, data["value"].to_numpy(), inflation, seed=rng
+        )
         scores = rng.normal(size=(len(table), members))
         for _ in range(steps):
             values = prior.ppf(stats.norm.cdf(scores.T))
             inputs = [dict(zip(NAMES, np.split(row, cuts), strict=True)) for row in values]
-            smoother.prepare_assimilation(Y=np.array([case.simulator.run(**i) for i in inputs]).T)
+            predicted = np.array([case.simulator.run(**i) for i in inputs])
+            smoother.prepare_assimilation(Y=predicted.T, truncation=1.0)
             scores = smoother.assimilate_batch(X=scores)
         yield members * steps, prior.ppf(stats.norm.cdf(scores.T))
 

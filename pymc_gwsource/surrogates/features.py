@@ -53,9 +53,14 @@ def encode(xp: Any, weights: Any, x: Any, with_rates: bool) -> tuple[Any, Any]:
 
 
 def _unscaled(xp: Any, weights: Any, x: Any, with_rates: bool) -> tuple[Any, Any]:
-    others = xp.arcsinh(x @ weights["to_others"])
+    others = xp.arcsinh(_picked(x, weights["to_others"]))
     if not with_rates:
         return others, None
-    rates = x @ weights["to_rates"]
+    rates = _picked(x, weights["to_rates"])
     total = xp.sqrt(rates**2 + _SMALL_RATE**2).sum(axis=-1, keepdims=True)
     return xp.concatenate([others, rates / total, xp.log(total)], axis=-1), rates
+
+
+def _picked(x: Any, matrix: Any) -> Any:
+    # For one short vector, a fused loop costs less than a call to BLAS.
+    return (x[:, None] * matrix).sum(axis=0) if x.ndim == 1 else x @ matrix
