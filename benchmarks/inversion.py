@@ -55,9 +55,9 @@ def against_mf6():
         print(f"200 runs of mf6: {time.perf_counter() - start:.0f} s")
 
 
-def calibration(truths=50):
+def calibration(seed, truths=50):
     """Ranks of truths drawn from the prior. The noise is 2% + 1 mg/L of the true value."""
-    case, rng = gw.cases.three_zones(), np.random.default_rng(2027)
+    case, rng = gw.cases.three_zones(), np.random.default_rng(seed)
     prior = pm.draw(
         [case.model()[name] for name in NAMES], draws=truths, random_seed=rng, mode="FAST_COMPILE"
     )
@@ -184,7 +184,8 @@ STUDIES = {
     "dcn": lambda: accuracy("three_zones", surrogate="dcn"),
     "isic": lambda: accuracy("three_zones", sampler="isic"),
     "time": against_mf6,
-    "calibration": calibration,
+    "calibration": lambda: calibration(2027),
+    "calibration_again": lambda: calibration(2028),
     "thirty_unknowns": thirty_unknowns,
     "many_observations": many_observations,
     "noise_free": noise_free,
