@@ -1,4 +1,4 @@
-"""Whether the simulator's own numerical error matters to a posterior. Each test costs a run."""
+"""Whether the simulator's own numerical error matters to a posterior. It costs a run or two."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def numerical_verdicts(learner: Learner, ledger: Ledger, outcome: Outcome) -> li
     usual = next((run for run in outcome.runs if run.output is not None), None)
     tests = ((runner.simulator.tightened(), _tolerances), (runner.simulator.halved(), _grid))
     for stricter, judge in tests:
-        if stricter is not None and usual is not None and ledger.left > 0:
+        if stricter is not None and usual is not None and ledger.left > 1:
             ledger.other_runs += 1
             again = attempt(stricter, runner.inputs, usual.inputs)
             found.append(judge(learner, outcome, usual, again))
@@ -45,9 +45,17 @@ def _grid(learner: Learner, outcome: Outcome, usual: Run, fine: Run) -> Verdict:
         return Verdict("grid", False, np.nan, verdicts.MAX_GRID_SHIFT, message)
     pattern = _GRID_ERROR * (fine.output - usual.output)
     before, after, factor, gain = learner.search.freed(learner.modes[0].centre, pattern)
+    gain = gain if factor > 0 else 0.0
+    if gain >= verdicts.GRID_EVIDENCE:
+        # The new fit may lie far from all runs, where the surrogate can promise anything.
+        [run], u = learner.run(after[None]), np.array([after, after])
+        if run.output is not None:
+            y = np.array([learner.density.surrogate.predict(run.inputs), run.output])
+            gain += np.diff(learner.cut.logp_at(u, y + factor * pattern))[0]
+        gain = gain if run.output is not None and np.isfinite(gain) else 0.0
     spread = outcome.x.std(axis=0) + 1e-9 * np.abs(outcome.x).max(axis=0) + 1e-300
     shift = np.diff(learner.density.inputs_at(np.array([before, after])), axis=0)[0] / spread
     # The Mahalanobis distance is the largest shift of any sum of inputs, such as a total mass.
     correlation = np.atleast_2d(np.cov(outcome.x / spread, rowvar=False))
     distance = np.sqrt(shift @ np.linalg.pinv(correlation, 1e-6, hermitian=True) @ shift)
-    return verdicts.grid(gain if factor > 0 else 0.0, float(distance))
+    return verdicts.grid(gain, float(distance))

@@ -16,7 +16,7 @@ MIN_EFFICIENCY, CHECK_DRAWS = 0.96, 40
 MAX_RHAT, MIN_ESS, MAX_DIVERGENT = 1.01, 400, 0.002
 MAX_OUTSIDE, MAX_FAILED = 0.05, 0.1
 # Data from the grid in use gain this much log density from a finer one less than once in 1,000.
-_GRID_EVIDENCE, MAX_GRID_SHIFT = 5.0, 2.0
+GRID_EVIDENCE, MAX_GRID_SHIFT = 5.0, 2.0
 
 
 class Verdict(NamedTuple):
@@ -158,7 +158,7 @@ def solver_tolerance(value: float, effect: str) -> Verdict:
 
 def grid(gain: float, shift: float) -> Verdict:
     """From the log density that a finer grid gains, and how far it moves the answer, in sd."""
-    if gain < _GRID_EVIDENCE:
+    if gain < GRID_EVIDENCE:
         message = "The data give no sign that the grid is too coarse."
         return Verdict("grid", True, 0.0, MAX_GRID_SHIFT, message)
     passed = shift <= MAX_GRID_SHIFT
