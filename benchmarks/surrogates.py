@@ -7,25 +7,27 @@ import sys
 import time
 import timeit
 import warnings
+from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
 import pymc_gwsource as gw
 
 
-def microseconds(model):
-    """For the log density and its gradient."""
-    function = model.logp_dlogp_function(ravel_inputs=True)._pytensor_function
-    function.trust_input = True
-    at = pt.concatenate([value.ravel() for value in model.initial_point().values()]).eval(
-        mode="FAST_COMPILE"
-    )
-    function(at)
-    return min(timeit.repeat(lambda: function(at), number=1000, repeat=5)) * 1e3
+def microseconds(*models):
+    """For each model's log density and gradient: the median of 31 timings, taken in turns."""
+    calls = []
+    for model in models:
+        function = model.logp_dlogp_function(ravel_inputs=True)._pytensor_function
+        function.trust_input = True
+        at = np.concatenate([value.ravel() for value in model.initial_point().values()])
+        calls.append(partial(function, at))
+    return np.median([[timeit.timeit(c, number=1000) * 1e3 for c in calls] for _ in range(31)], 0)
 
 
 def through_jax(dcn):
@@ -55,9 +57,10 @@ if __name__ == "__main__":
         start = time.perf_counter()
         gw.run_design(getattr(gw.cases, name)("modflow6").simulator, case.bounds, 40)
         print(f"400 mf6 runs on all cores, from 40: {10 * (time.perf_counter() - start):.0f} s")
-        ours = microseconds(case.model(fitted["DCN"]))
         with jax.enable_x64(True):
-            theirs = microseconds(case.model(through_jax(fitted["DCN"])))
+            ours, theirs = microseconds(
+                *map(case.model, (fitted["DCN"], through_jax(fitted["DCN"])))
+            )
         print(
             f"logp and gradient: {ours:.1f} us; by wrap_jax {theirs:.0f} us; {theirs / ours:.1f}x",
             flush=True,
