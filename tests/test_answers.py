@@ -77,7 +77,7 @@ def test_totals_and_history_follow_from_the_draws(answers):
     during = history["median"].values[
         np.searchsorted(history["start"], np.datetime64("2015-06-01"))
     ]
-    assert during == pytest.approx(draws["garage_rate"].median() / 1000, rel=0.02)
+    assert during == pytest.approx(float(draws["garage_rate"].median()) / 1000, rel=0.02)
     assert history["median"].attrs["units"] == "kg/d"
 
 

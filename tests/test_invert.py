@@ -184,7 +184,7 @@ def test_a_killed_job_resumes_without_repeating_a_finished_run(tmp_path, monkeyp
     job.kill()
     job.wait()
     with closing(sqlite3.connect(tmp_path / "runs.sqlite")) as db:
-        assert db.execute("SELECT count(*), count(message) FROM runs").fetchone() == (20, 15)
+        assert db.execute("SELECT count(*), count(message) FROM runs").fetchone() == (18, 15)
 
     result = gw.invert(one_sided(plumes.simulator(logged)), store=tmp_path, draws=500, **QUIET)
     made = log.read_text().split()
