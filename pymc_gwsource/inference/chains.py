@@ -11,7 +11,7 @@ from .density import Density
 from .learning import Learner
 from .sampling import Draws, sample
 from .search import Mode
-from .verdicts import MAX_DIVERGENT, Verdict, Verdicts
+from .verdicts import Verdict, Verdicts
 
 _ROUGH_RHAT = 1.1
 # Chains that mix more slowly than this tend to pass while they still slight a long tail.
@@ -72,8 +72,8 @@ class Chains:
 
     def _is_sound(self, draws: Draws) -> bool:
         """Whether a stretch is merely too short. One that stuck or diverged would spoil others."""
-        divergent = float(draws.stats["diverging"].mean()) if "diverging" in draws.stats else 0
-        return divergent <= MAX_DIVERGENT and self._verdicts(draws)[0].value <= _ROUGH_RHAT
+        r_hat, _, *divergences = self._verdicts(draws)
+        return r_hat.value <= _ROUGH_RHAT and all(verdict.passed for verdict in divergences)
 
     def _verdicts(self, draws: Draws) -> list[Verdict]:
         """On unconstrained draws; R-hat and ESS use ranks, which a transform leaves alone."""

@@ -47,15 +47,20 @@ def _grid(learner: Learner, outcome: Outcome, usual: Run, fine: Run) -> Verdict:
     before, after, factor, gain = learner.search.freed(learner.modes[0].centre, pattern)
     gain = gain if factor > 0 else 0.0
     if gain >= verdicts.GRID_EVIDENCE:
-        # The new fit may lie far from all runs, where the surrogate can promise anything.
-        [run], u = learner.run(after[None]), np.array([after, after])
-        if run.output is not None:
-            y = np.array([learner.density.surrogate.predict(run.inputs), run.output])
-            gain += np.diff(learner.cut.logp_at(u, y + factor * pattern))[0]
-        gain = gain if run.output is not None and np.isfinite(gain) else 0.0
+        gain = _confirmed(learner, after, factor * pattern, gain)
     spread = outcome.x.std(axis=0) + 1e-9 * np.abs(outcome.x).max(axis=0) + 1e-300
     shift = np.diff(learner.density.inputs_at(np.array([before, after])), axis=0)[0] / spread
     # The Mahalanobis distance is the largest shift of any sum of inputs, such as a total mass.
     correlation = np.atleast_2d(np.cov(outcome.x / spread, rowvar=False))
     distance = np.sqrt(shift @ np.linalg.pinv(correlation, 1e-6, hermitian=True) @ shift)
     return verdicts.grid(gain, float(distance))
+
+
+def _confirmed(learner: Learner, u: np.ndarray, change: np.ndarray, gain: float) -> float:
+    """`gain` as a run at `u` has it. Far from all runs, the surrogate can promise anything."""
+    [run] = learner.run(u[None])
+    if run.output is None:
+        return 0.0
+    y = np.array([learner.density.surrogate.predict(run.inputs), run.output])
+    gain += np.diff(learner.cut.logp_at(np.array([u, u]), y + change))[0]
+    return gain if np.isfinite(gain) else 0.0
