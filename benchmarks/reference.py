@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
+CASES = Path(__file__).resolve().parents[1] / "tests" / "data" / "cases"
 NAMES = ("K", "P", "aL", "aT")
 
 

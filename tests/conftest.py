@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 
 
 def _absent(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    (pytest.fail if os.environ.get("GWSOURCE_FULL_TESTS") else pytest.skip)(reason)
 
 
 def pytest_runtest_setup(item):
@@ -24,8 +24,8 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of reference data beside the checkout."""
+    """The folder of others' material beside the checkout."""
     folder = Path(__file__).resolve().parents[2] / "shared"
     if not folder.is_dir():
-        _absent("the reference data in ../shared are absent")
+        _absent("the outside material in ../shared is absent")
     return folder

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,27 +9,29 @@ from scipy import stats
 
 import pymc_gwsource as gw
 
+DATA = Path(__file__).parent / "data"
+
 CASES = ["three_zones", "six_zones"]
 
 
-def stored_runs(shared, name):
-    for _, row in pd.read_csv(shared / "cases" / name / "forward.csv").iterrows():
+def stored_runs(name):
+    for _, row in pd.read_csv(DATA / "cases" / name / "forward.csv").iterrows():
         K, P, output = (row.filter(regex=f"^{letter}").to_numpy() for letter in "KPW")
         yield {"K": K, "P": P, "aL": row["aL"], "aT": row["aT"]}, output
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_builtin_engine_reproduces_the_stored_modflow_runs(shared, name):
+def test_builtin_engine_reproduces_the_stored_modflow_runs(name):
     simulator = getattr(gw.cases, name)().simulator
-    for values, output in stored_runs(shared, name):
+    for values, output in stored_runs(name):
         assert worst_error(simulator.points, simulator.run(**values), output) < 1e-5
 
 
 @pytest.mark.mf6
 @pytest.mark.parametrize("name", CASES)
-def test_modflow_engine_reproduces_the_stored_modflow_runs(shared, name):
+def test_modflow_engine_reproduces_the_stored_modflow_runs(name):
     simulator = getattr(gw.cases, name)(engine="modflow6").simulator
-    for values, output in list(stored_runs(shared, name))[:3]:
+    for values, output in list(stored_runs(name))[:3]:
         assert worst_error(simulator.points, simulator.run(**values), output) < 1e-5
 
 

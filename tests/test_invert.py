@@ -16,6 +16,8 @@ from scipy import stats
 
 import pymc_gwsource as gw
 
+DATA = Path(__file__).parent / "data"
+
 QUIET = {"random_seed": 0, "progressbar": False}
 # One group, so that one worker compiles the shared model once.
 pytestmark = pytest.mark.xdist_group("invert")
@@ -258,8 +260,8 @@ def test_hierarchical_derived_priors_and_a_censored_heavy_tailed_likelihood():
 
 
 @pytest.mark.xdist_group("three_zones")
-def test_three_zones_matches_the_reference_posterior(shared):
-    reference = json.loads((shared / "cases/three_zones/reference.json").read_text())["parameters"]
+def test_three_zones_matches_the_reference_posterior():
+    reference = json.loads((DATA / "cases/three_zones/reference.json").read_text())["parameters"]
     result = gw.invert(gw.cases.three_zones().model(), **QUIET)
     summary = az.summary(result, round_to="none").rename(lambda n: n.replace("[", "").strip("]"))
     assert result.attrs["simulator_runs"] <= 500

@@ -13,7 +13,7 @@ from pytensor.gradient import verify_grad
 from scipy import stats
 
 import pymc_gwsource as gw
-from pymc_gwsource.inference.well_filter import WellFilter
+from pymc_gwsource.likelihood.well_filter import WellFilter
 from pymc_gwsource.ops import INTERPRETED
 
 TABLE = pd.DataFrame(

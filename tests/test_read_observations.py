@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pymc_gwsource as gw
-from pymc_gwsource.site.observations import sheet
+from pymc_gwsource.observations import sheet
 
 pytestmark = pytest.mark.filterwarnings("ignore:Rows left out")
 

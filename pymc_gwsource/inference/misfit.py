@@ -13,9 +13,9 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from scipy import special, stats
 
+from ..likelihood.measurements import RESOLUTION, stated_error
 from ..ops import INTERPRETED
 from .graph import forward_call
-from .likelihood import RESOLUTION, stated_error
 
 _DRAWS = 32
 _FALSE_ALARMS = 0.005 / 4  # for size and correlation, each in any one well and in all together

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...site.slots import Slot, Values
+from ....site.slots import Slot, Values
 from .deck import Files, Package, binary_array
 from .grid import Grid
 from .models import Model, Models

@@ -13,8 +13,8 @@ import xarray as xr
 from pymc.smc.kernels import IMH
 from pymc.step_methods.compound import BlockedStep, CompoundStep
 
-from ..steps.chsip import CHSIP
-from ..steps.isic import ISIC
+from .chsip import CHSIP
+from .isic import ISIC
 
 MOST_R_HAT = 1.01
 LEAST_ESS_PER_CHAIN = 100

@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...forward import Inputs
-from ...site.points import as_points
-from ...site.slots import Values
-from ..base import BaseSimulator, PlanView, Release, digest
-from ..function import Simulator
-from ..mf6_process import find_mf6, mf6_version
+from ....forward import Inputs
+from ....site.points import as_points
+from ....site.slots import Values
+from ...base import BaseSimulator, PlanView, Release, digest
+from ...function import Simulator
+from ...mf6_process import find_mf6, mf6_version
 from .arrays import Array
 from .job import Description, Engine, Job
 from .models import edited, read_models

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..base import SimulationError
+from ...base import SimulationError
 from .deck import HEADER, Block, Files, render
 from .grid import Grid
 from .models import Model

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...site.units import Clock, as_dates, factor, mass_units
+from ....site.units import Clock, as_dates, factor, mass_units
 from .timing import Timing
 
 _SHORT = {"meters": "m", "feet": "ft", "centimeters": "cm", "seconds": "s", "minutes": "min",

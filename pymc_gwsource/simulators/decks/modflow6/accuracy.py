@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base import SimulationError
+from ...base import SimulationError
 from .deck import Block, Files, Package, number, render
 from .grid import Grid
 from .inflow import Inflow

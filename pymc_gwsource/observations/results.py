@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..units import factor
+from ..site.units import factor
 from .cells import TEXT, Flag, Numbers, flags, matches, per_text, refuse
 from .columns import RESULT, Names, key, keys_of, split_unit
 from .sheet import Sheet

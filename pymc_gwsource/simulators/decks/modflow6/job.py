@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from ...site.slots import Values, inputs_of
-from ..base import Release, SimulationError, digest
-from ..mf6_process import run_mf6
+from ....site.slots import Values, inputs_of
+from ...base import Release, SimulationError, digest
+from ...mf6_process import run_mf6
 from .accuracy import TRUSTED, Budget, Solver, size_of_sources
 from .arrays import BoundArrays
 from .deck import Files, write_files

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...site.slots import Slot, Values
-from ...site.unknown import Unknown
-from ..base import SimulationError
+from ....site.slots import Slot, Values
+from ....site.unknown import Unknown
+from ...base import SimulationError
 from .deck import Block, Files, Package, joined, render
 from .grid import Grid
 from .inflow import Inflow

@@ -1,0 +1,1 @@
+"""`gw.Measurements` and its error model."""
