@@ -10,6 +10,7 @@ import xarray as xr
 
 from . import plots, tables
 from .findings import Findings
+from .fit import at_rows
 
 
 class Answers(Findings):
@@ -48,15 +49,17 @@ class Answers(Findings):
         times = points.get("time", pd.Series(points.index))[rows].sort_values(kind="stable")
         rows = times.index
 
-        def band(draws: Any) -> np.ndarray:
-            return tables.interval(draws.to_numpy()[..., rows].reshape(-1, len(rows)), self.prob)
+        def band(draws: np.ndarray) -> np.ndarray:
+            return tables.interval(draws[:, rows], self.prob)
+
+        data = self.observations
 
         ax = plots.breakthrough(
             ax,
             times.to_numpy(),
-            band(self.result["simulator_output"]["output"]),
+            band(self._fit.fitted),
             None if self._predictive is None else band(self._predictive),
-            None if self.observations is None else self.observations.loc[rows],
+            None if data is None else data.set_index("point").reindex(rows),
         )
         plots.label(
             ax, plots.time_label(times, self.simulator), quantity, self.unit_of(quantity), well
@@ -98,12 +101,17 @@ class Answers(Findings):
         return Path(path)
 
     @cached_property
-    def _predictive(self) -> xr.DataArray | None:
-        """Predictive draws of the variable that observed the table's values as they stand."""
+    def _predictive(self) -> np.ndarray | None:
+        """Predictive draws by point, of the variable that observed the table's values."""
         if self.observations is not None and "posterior_predictive" in self.result.children:
+            values = self.observations["value"].to_numpy()
             for name, observed in self.result["observed_data"].data_vars.items():
-                if np.array_equal(observed, self.observations["value"]):
-                    return self.result["posterior_predictive"].to_dataset()[name]
+                if observed.shape == values.shape and np.allclose(observed, values, atol=0):
+                    draws = np.full(self._fit.fitted.shape, np.nan)
+                    draws[:, self.observations["point"]] = at_rows(
+                        self.result["posterior_predictive"][str(name)], slice(None)
+                    )
+                    return draws
         return None
 
     @cached_property

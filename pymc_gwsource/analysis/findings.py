@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..forward import flatten, inputs_from_json, unflatten
+from ..forward import unflatten
 from ..runs.runner import Runner
 from ..simulators.base import BaseSimulator, Release, SimulationError
-from ..site.points import points_from_coords, points_to_coords
+from ..site.points import points_to_coords, units_of
 from . import tables
+from .fit import Fit
 
 MAX_FORECAST_VALUES = 200_000_000
 # Draws used where they cost no run.
@@ -34,39 +35,30 @@ class Findings:
         draws: int = 100,
         executor: Any = None,
     ) -> None:
-        if not (isinstance(result, xr.DataTree) and "simulator_inputs" in result.children):
-            raise TypeError("result lacks the simulator's inputs. Give the result of gw.invert.")
         if not (0 < prob < 1 and draws >= 2):
             raise ValueError(f"prob is {prob} and draws {draws}. Give a fraction, and 2 or more.")
         self.result, self.simulator, self.prob, self.draws = result, simulator, prob, draws
         self._executor = executor
-        self._inputs = inputs_from_json(result["surrogate"].attrs["inputs"])
-        simulator.input_names(self._inputs)
-        #: The points of the inversion.
-        self.points = points_from_coords(result["simulator_output"])
-        if observations is not None and not (
-            "value" in observations and len(observations) == len(self.points)
-        ):
-            raise ValueError(
-                f"observations needs a 'value' for each of the result's {len(self.points)} "
-                "points. Give the table that the model observed."
-            )
-        self.observations = None if observations is None else observations.reset_index(drop=True)
-
-    def _input_draws(self, group: str, count: int) -> np.ndarray:
-        x = flatten(self._inputs, self.result[group].to_dataset())
-        x = x.reshape(-1, x.shape[-1])
-        return x[np.linspace(0, len(x) - 1, min(count, len(x))).round().astype(int)]
+        self._fit = fit = Fit(result, simulator, observations)
+        self._inputs, self.points, self.observations = fit.inputs, fit.points, fit.observations
+        self._has_sources = simulator.releases_cost_runs or bool(
+            simulator.releases(**unflatten(fit.inputs, fit.input_draws(1)[0]))
+        )
+        if self._has_sources:  # otherwise only forecasts use the simulator
+            fit.confirm()
 
     def _releases_at(self, group: str) -> list[dict[str, Release]]:
         def releases(x: np.ndarray) -> dict[str, Release] | SimulationError:
             try:
-                return self.simulator.releases(**unflatten(self._inputs, x))
+                found = self.simulator.releases(**unflatten(self._inputs, x))
             except SimulationError as error:
                 return error
+            return {name: tables.until(each, self._fit.duration) for name, each in found.items()}
 
+        if not self._has_sources:
+            return [{}]
         costly = self.simulator.releases_cost_runs
-        x = self._input_draws(group, self.draws if costly else _FREE_DRAWS)
+        x = self._fit.input_draws(self.draws if costly else _FREE_DRAWS, group)
         with ThreadPoolExecutor(loky.cpu_count() if costly else 1) as pool:
             found = list(pool.map(releases, x))
         failures = [str(each) for each in found if isinstance(each, SimulationError)]
@@ -154,6 +146,7 @@ class Findings:
             and, given a limit, ``exceedance``, the probability of lying above it.
         """
         simulator = self.simulator.at(points)
+        self._fit.confirm()
         assert simulator.points is not None
         if len(simulator.points) * self.draws > MAX_FORECAST_VALUES:
             raise ValueError(
@@ -161,7 +154,7 @@ class Findings:
                 f"{MAX_FORECAST_VALUES:,} values. Use fewer of either."
             )
         with Runner(simulator, self._inputs, executor=self._executor) as runner:
-            runs = runner.run(self._input_draws("simulator_inputs", self.draws))
+            runs = runner.run(self._fit.input_draws(self.draws))
         _refuse_failures(
             [run.message for run in runs if run.output is None], len(runs), _MAX_FAILED
         )
@@ -175,8 +168,7 @@ class Findings:
         return forecast.assign_attrs(failed_runs=len(runs) - len(values))
 
     def unit_of(self, quantity: str) -> str:
-        simulator = self.simulator
-        return simulator.length_unit if quantity == "head" else simulator.concentration_unit
+        return self.simulator.unit_of(quantity) or units_of(self.points).get(quantity, "")
 
     def _bands(
         self, draws: np.ndarray, dims: tuple[str, ...], unit: str, coords: Any

@@ -12,8 +12,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..forward import inputs_from_json
-
 _MAX_WELL_PLOTS = 60
 
 
@@ -32,10 +30,8 @@ def render(answers: Any, title: str, time: Any, limit: float | None) -> str:
         for well, quantity in series.head(_MAX_WELL_PLOTS).itertuples(index=False)
     ]
     checks = result["checks"].to_dataset()[["passed", "message"]].to_dataframe()
-    inputs = inputs_from_json(result["surrogate"].attrs["inputs"])
-    data = points.copy()
-    if answers.observations is not None:
-        data = data.join(answers.observations.filter(["value", "censored", "sigma"]))
+    inputs = answers._inputs
+    data = points if answers.observations is None else answers.observations.drop(columns="point")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["cell"] = _cell
     template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")

@@ -1,6 +1,7 @@
 """From draws to the numbers in a report."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,15 @@ Releases = Sequence[dict[str, Release]]
 def interval(draws: np.ndarray, prob: float) -> np.ndarray:
     """Lower end, median and upper end along the first axis."""
     return np.nanquantile(draws, [(1 - prob) / 2, 0.5, (1 + prob) / 2], axis=0)
+
+
+def until(release: Release, end: float | None) -> Release:
+    """The part of a release before `end`: a longer simulation must not add to the totals."""
+    if end is None or release.times[-1] <= end:
+        return release
+    times = release.times.clip(max=end)
+    released = np.interp(times, release.times, np.r_[0, release.masses.cumsum()])
+    return replace(release, times=times, masses=np.diff(released))
 
 
 def _facts(releases: dict[str, Release]) -> dict[tuple[str, str], float]:

@@ -6,8 +6,12 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable as Tensor
 
-from ..site.points import as_points
+from .error_model import CLASS_NAME, as_constants
+from .predictions import tied_to
+from .rows import checked_rows, with_levels
+from .rows import stated_error as stated_error
 from .well_filter import WellFilter
 
 #: No error is smaller than this fraction of the data's level. Simulators are not that accurate,
@@ -20,13 +24,13 @@ _ADDITIVE = 1e-9  # a relative error so small that the asinh below is linear
 
 def Measurements(
     name: str,
-    predicted: Any,
+    predicted: pt.TensorLike,
     table: Any,
     *,
     measurement_error: float | None = None,
     model_error: float = 0.2,
     dims: str | None = None,
-) -> Any:
+) -> Tensor:
     """Observe `table`, in one line of a PyMC model.
 
     A row's error has three parts: the stated measurement error, further scatter between samples,
@@ -41,7 +45,9 @@ def Measurements(
 
     Args:
         name: Name of the observed variable.
-        predicted: One prediction per row of `table`, in the same order and unit.
+        predicted: The output of a simulator or a surrogate, or part of it. Each row of `table`
+            is matched to its point, and converted from its ``unit``. Any other vector must
+            have the table's order and unit.
         table: Has ``well``, ``time`` and ``value``, and optionally ``censored`` (then ``value``
             is the limit), ``sigma`` (the measurement's standard deviation) and ``quantity``.
         measurement_error: The relative standard deviation of a measured concentration, such as
@@ -54,11 +60,21 @@ def Measurements(
     Returns:
         The observed variable.
     """
-    rows = _checked_rows(table)
+    table = pd.DataFrame(table)
+    if missing := [name for name in ("well", "time", "value") if name not in table]:
+        raise ValueError(
+            f"The table lacks the column(s) {missing}; it has {list(table.columns)}. "
+            "gw.read_observations gives such a table."
+        )
+    predicted = pt.as_tensor(predicted, allow_xtensor_conversion=True).astype("float64")
+    predicted, points = tied_to(table, predicted)
+    rows = with_levels(checked_rows(table, points))
+    if rows["time"].dtype.kind == "M":
+        rows["time"] = (rows["time"] - rows["time"].min()) / pd.Timedelta(days=1)
     if not 0 <= model_error < np.inf:
         raise ValueError(f"model_error must be a fraction of 0 or more, not {model_error!r}.")
     rows["relative"] = _relative_error(rows, measurement_error, needed=model_error > 0)
-    predicted = pt.as_tensor(predicted, allow_xtensor_conversion=True).astype("float64")
+    rows["least_floor"], rows["least_relative"] = _stated_parts(rows)
     if predicted.type.shape not in ((None,), (len(rows),)):
         raise ValueError(
             f"predicted has shape {predicted.type.shape}, but the table has {len(rows)} rows. "
@@ -67,30 +83,41 @@ def Measurements(
     order = rows.sort_values(["quantity", "well", "time"]).index.to_numpy()
     censored, limit = rows["censored"].to_numpy(), rows["value"].to_numpy()
 
-    def surprises(value: Any, centre: Any, floor: Any, relative: Any, *shared: Any) -> Any:
+    def surprises(value: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+        centre, floor, relative, share, memory, *_ = parameters
         residual = pt.arcsinh(value * relative / floor) - pt.arcsinh(centre * relative / floor)
-        return WellFilter("surprises")(residual / relative, *shared, order, censored)
+        surprise, spread = WellFilter("surprises")(
+            residual / relative, share, memory, order, censored
+        )
+        return surprise, spread * pt.sqrt(floor**2 + (relative * value) ** 2)
 
-    def logcdf(value: Any, *parameters: Any) -> Any:
+    def logcdf(value: Tensor, *parameters: Tensor) -> Tensor:
         return _student_logcdf(surprises(value, *parameters)[0])
 
-    def logp(value: Any, centre: Any, floor: Any, relative: Any, *shared: Any) -> Any:
-        surprise, spread = surprises(value, centre, floor, relative, *shared)
-        scale = spread * pt.sqrt(floor**2 + (relative * value) ** 2)
+    def logp(value: Tensor, *parameters: Tensor) -> Tensor:
+        surprise, scale = surprises(value, *parameters)
         density = pt.log(3 / 8 / scale) - 2.5 * pt.log1p(surprise**2 / 4)
         return pt.where(censored, _student_logcdf(surprise), density) if censored.any() else density
 
-    def draw(centre: Any, floor: Any, relative: Any, share: Any, memory: Any, size: Any) -> Any:
+    def draw(*parameters: Tensor) -> Tensor:
+        centre, floor, relative, share, memory, *_ = parameters
         surprise = pm.StudentT.dist(nu=4, shape=len(rows))
         residual, _ = WellFilter("residuals")(surprise, share, memory, order, censored)
         stretched = pt.arcsinh(centre * relative / floor) + relative * residual
         value = pt.sinh(stretched) * floor / relative
         return pt.where(censored, pt.maximum(value, limit), value)
 
-    predicted = pt.specify_shape(predicted, len(rows))
-    parameters = _error_parameters(name, rows, order, model_error)
     variable = pm.CustomDist(
-        name, predicted, *parameters, dist=draw, logp=logp, logcdf=logcdf, observed=limit, dims=dims
+        name,
+        pt.specify_shape(predicted, len(rows)),
+        *_error_parameters(name, rows, order, model_error),
+        *as_constants(name, rows),
+        dist=draw,
+        logp=logp,
+        logcdf=logcdf,
+        class_name=CLASS_NAME,
+        observed=limit,
+        dims=dims,
     )
     variable.owner.op.measurements = rows  # for the misfit check
     return variable
@@ -116,14 +143,14 @@ def _relative_error(rows: pd.DataFrame, given: float | None, needed: bool) -> pd
     return pd.Series(given, rows.index, float).where(lacking)
 
 
-def _student_logcdf(t: Any) -> Any:
+def _student_logcdf(t: Tensor) -> Tensor:
     """With 4 degrees of freedom the CDF is (1 + x)² (2 - x) / 4, where x = t / √(4 + t²)."""
     return 2 * pt.arcsinh(t / 2) - pt.log1p(t**2 / 4) + pt.log((2 - t / pt.sqrt(4 + t**2)) / 4)
 
 
 def _error_parameters(
     name: str, rows: pd.DataFrame, order: np.ndarray, model_error: float
-) -> tuple[Any, Any, Any, Any]:
+) -> tuple[Tensor | np.ndarray, ...]:
     """Each row's total floor and relative error, the model's share of it, and its memory."""
     priors = _priors(rows, model_error)
     terms = [f"{quantity} {term}" for quantity, term in priors]
@@ -142,7 +169,7 @@ def _error_parameters(
                 result = estimate if here.all() else pt.where(here, estimate, result)
         return result
 
-    least_floor, least_relative = _stated_parts(rows)
+    least_floor, least_relative = rows["least_floor"].to_numpy(), rows["least_relative"].to_numpy()
     measured, zeros = rows["value"].to_numpy(), np.zeros(len(rows))
     floor_squared = least_floor**2 + size("scatter floor") ** 2
     noise = floor_squared + (least_relative**2 + size("scatter relative") ** 2) * measured**2
@@ -187,47 +214,3 @@ def _priors(rows: pd.DataFrame, model_error: float) -> dict[tuple[str, str], tup
             if model_error or not term.startswith("model"):
                 priors[str(quantity), term] = prior
     return priors
-
-
-def _checked_rows(table: Any) -> pd.DataFrame:
-    """The table with numeric times (days, for dates), its gaps filled and each row's `level`."""
-    table = pd.DataFrame(table).reset_index(drop=True)
-    if missing := [name for name in ("well", "time", "value") if name not in table]:
-        raise ValueError(
-            f"The table lacks the column(s) {missing}; it has {list(table.columns)}. "
-            "gw.read_observations gives such a table."
-        )
-    rows = as_points(table, required=("time",))[["well", "time", "quantity"]]
-    if rows["time"].dtype.kind == "M":
-        rows["time"] = (rows["time"] - rows["time"].min()) / pd.Timedelta(days=1)
-    rows["value"] = pd.to_numeric(table["value"], errors="coerce").astype(float)
-    flags = table.get("censored", pd.Series(False, table.index))
-    sigma = table.get("sigma", pd.Series(np.nan, table.index))
-    rows["sigma"] = pd.to_numeric(sigma, errors="coerce").astype(float)
-    faults = {
-        "value": (~np.isfinite(rows["value"]), "a number; give a non-detect its limit"),
-        "censored": (~flags.isin([True, False, 0, 1]), "True or False"),
-        "sigma": (sigma.notna() & ~np.isfinite(rows["sigma"]), "a number, or empty"),
-    }
-    for column, (bad, repair) in faults.items():
-        if bad.any():
-            row = bad.idxmax()
-            raise ValueError(
-                f"Row {row} (well {rows['well'][row]!r}) has {column} {table[column][row]}. "
-                f"It must be {repair}."
-            )
-    rows["censored"] = flags.astype(bool)
-    rows["sigma"] = rows["sigma"].where(rows["sigma"] > 0)
-    for quantity, part in rows.groupby("quantity"):
-        values = part["value"]
-        detected = values[~part["censored"]].abs() if not part["censored"].all() else values.abs()
-        level = np.ptp(values) if quantity == "head" else detected.quantile(0.9) or detected.max()
-        rows.loc[part.index, "level"] = level or 1.0
-        rows.loc[part.index, "sigma"] = part["sigma"].fillna(stated_error(part, values))
-    return rows
-
-
-def stated_error(rows: pd.DataFrame, values: Any) -> pd.Series:
-    """The `sigma` that `rows` state for results near `values`; NaN if they state none."""
-    known = rows.dropna(subset="sigma").groupby("value")["sigma"].mean()
-    return pd.Series(np.interp(values, known.index, known) if len(known) else np.nan, rows.index)

@@ -1,6 +1,7 @@
 """What every simulator offers to runs, inference and analysis."""
 
 import hashlib
+import json
 import uuid
 from abc import abstractmethod
 from dataclasses import dataclass, fields, is_dataclass
@@ -11,6 +12,8 @@ import numpy as np
 import pandas as pd
 
 from ..forward import ForwardModel
+from ..site.matching import foreign_unit
+from ..site.points import QUANTITIES, as_points
 from ..site.units import Clock
 
 
@@ -40,6 +43,8 @@ class PlanView(NamedTuple):
 
     polygons: list[np.ndarray]
     zones: np.ndarray | None
+    #: In the shape of one layer of the grid: true for the cell of each polygon, in their order.
+    active: np.ndarray | None = None
 
 
 class BaseSimulator(ForwardModel):
@@ -49,6 +54,8 @@ class BaseSimulator(ForwardModel):
     concentration_unit = ""
     length_unit = ""
     mass_unit = ""
+    #: The simulated time, in the clock's unit, if it is known.
+    duration: float | None = None
     #: Runs spend their time outside the interpreter and share no state, so threads will do.
     runs_in_threads = False
 
@@ -64,6 +71,54 @@ class BaseSimulator(ForwardModel):
     @abstractmethod
     def fingerprint(self) -> str:
         """Changes whenever the same inputs could give other predictions."""
+
+    def unit_of(self, quantity: str) -> str:
+        """The unit of the predictions of `quantity`; empty if it is not known."""
+        return self.length_unit if quantity == "head" else self.concentration_unit
+
+    def read_points(self, table: Any, required: tuple[str, ...] = ()) -> pd.DataFrame:
+        """The points of `table`, with places and times in this simulator's units.
+
+        Values in another unit are refused, because any likelihood may compare them with the
+        predictions as they stand.
+        """
+        units = {quantity: self.unit_of(quantity) for quantity in QUANTITIES}
+        # A plain function has the default clock, which says nothing about its unit of time.
+        time = self.clock.unit if self.clock is not BaseSimulator.clock else ""
+        points = as_points(table, required, units | {"length": self.length_unit, "time": time})
+        if found := foreign_unit(table, points["quantity"], units):
+            quantity, stated = found
+            own, option = units[quantity], "head_unit" if quantity == "head" else "unit"
+            raise ValueError(
+                f"The table's {quantity} values are in {stated!r}, but the simulator predicts "
+                f"them in {own!r}. Read the table with {option}={own!r}, or describe the site in "
+                f"{stated!r}. Or give the simulator the table without its 'unit' column: "
+                "gw.Measurements and gw.Answers, given the whole table, convert it."
+            )
+        return points
+
+    def properties(self) -> dict[str, str]:
+        """The fixed inputs that hold at all times, such as porosity, in words."""
+        return {}
+
+    def stresses(self) -> dict[str, str]:
+        """The sources, wells and boundaries, in words."""
+        return {}
+
+    def description(self) -> dict[str, str]:
+        """What a result keeps of its simulator, so that `gw.Answers` can tell it from another."""
+        try:
+            fingerprint = self.fingerprint
+        except ValueError:  # a function without a version has none
+            fingerprint = ""
+        units = {"concentration unit": self.concentration_unit, "length unit": self.length_unit}
+        if self.clock is not BaseSimulator.clock:
+            units |= {"time unit": self.clock.unit, "start": str(self.clock.start or "time 0")}
+        return {
+            "properties": json.dumps({k: v for k, v in units.items() if v} | self.properties()),
+            "duration": json.dumps(self.duration),
+            "fingerprint": fingerprint,
+        }
 
     def tightened(self) -> Self | None:
         """This simulator with stricter solver tolerances; None if they cannot matter."""

@@ -1,24 +1,36 @@
 """The table of places and times at which a forward model predicts."""
 
-from typing import Any
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from .units import as_dates
+from .units import as_dates, conversion
+
+if TYPE_CHECKING:  # workers that only run need no xarray
+    import xarray as xr
 
 QUANTITIES = ("concentration", "head")
 _NUMBERS = ("x", "y", "z", "depth", "screen_top", "screen_bottom")
 _COLUMNS = ("well", *_NUMBERS, "time", "quantity")
 _PREFIX = "point_"
 
+#: The unit of ``"length"``, of ``"time"`` and of each quantity, as far as they are known.
+Units = Mapping[str, str]
 
-def as_points(table: Any, required: tuple[str, ...] = ()) -> pd.DataFrame:
+
+def as_points(
+    table: Any, required: tuple[str, ...] = (), units: Units | None = None
+) -> pd.DataFrame:
     """The columns of `table` that say where, when and what; measured values are left behind.
 
-    `well` defaults to one name per place, and `quantity` to concentration.
+    `well` defaults to one name per place, and `quantity` to concentration. Places and times
+    are converted to `units` from the table's ``length_unit`` and ``time_unit``. `units_of` gives
+    the units of the result: those asked for, and otherwise those that the table states.
     """
-    table = pd.DataFrame(table)
+    table = pd.DataFrame(table).reset_index(drop=True)
     if table.empty:
         raise ValueError("points has no rows. Give one row for each value to predict.")
     if missing := [name for name in required if name not in table]:
@@ -26,7 +38,7 @@ def as_points(table: Any, required: tuple[str, ...] = ()) -> pd.DataFrame:
             f"points lacks the column(s) {missing}; it has {list(table.columns)}. "
             f"Give a table with {list(required)}."
         )
-    points = table[[name for name in _COLUMNS if name in table]].reset_index(drop=True)
+    points = table[[name for name in _COLUMNS if name in table]]
     if "well" not in points:
         place = [name for name in _NUMBERS if name in points]
         number = points.groupby(place, sort=False, dropna=False).ngroup() if place else 0
@@ -50,21 +62,71 @@ def as_points(table: Any, required: tuple[str, ...] = ()) -> pd.DataFrame:
     points["quantity"] = points.get("quantity", QUANTITIES[0])
     if others := sorted(set(map(str, points["quantity"].unique())) - set(QUANTITIES)):
         raise ValueError(f"points['quantity'] holds {others}; use one of {QUANTITIES}.")
-    return points[[name for name in _COLUMNS if name in points]]
+    points = points[[name for name in _COLUMNS if name in points]]
+    units = _stated_units(table, points["quantity"]) | {k: v for k, v in (units or {}).items() if v}
+    for name in points.select_dtypes(float):
+        kind = "time" if name == "time" else "length"
+        points[name] *= unit_factors(table, f"{kind}_unit", units.get(kind, ""))
+    points.attrs = {"units": units}  # not a column, which would change stores' fingerprints
+    return points
 
 
-def points_to_coords(points: pd.DataFrame) -> dict[str, tuple[str, np.ndarray]]:
+def units_of(points: pd.DataFrame) -> dict[str, str]:
+    return points.attrs.get("units", {})
+
+
+def _stated(table: pd.DataFrame, column: str) -> pd.Series:
+    """A column of units as text, without the rows that state none."""
+    text = table.get(column, pd.Series([], dtype=str)).dropna().astype(str).str.strip()
+    return text[text != ""]
+
+
+def _stated_units(table: pd.DataFrame, quantity: pd.Series) -> dict[str, str]:
+    """The units on which all rows of a table agree."""
+    stated = {kind: _stated(table, f"{kind}_unit") for kind in ("length", "time")}
+    values = _stated(table, "unit")
+    stated |= {str(name): part for name, part in values.groupby(quantity[values.index])}
+    return {kind: text.iloc[0] for kind, text in stated.items() if text.nunique() == 1}
+
+
+def unit_factors(table: pd.DataFrame, column: str, to: str) -> pd.Series:
+    """For each row, the factor from the unit in `column` to `to`; 1 where none is stated.
+
+    If `to` is empty, the rows must all be in one unit.
+    """
+    stated = _stated(table, column)
+    units = list(stated.unique())
+    try:
+        factors = {unit: conversion(unit, to or units[0]) for unit in units}
+    except ValueError as error:
+        raise ValueError(
+            f"The table's column {column!r} does not fit the simulator. {error} If that column "
+            "holds something else than units, rename it."
+        ) from None
+    if not to and not np.allclose(list(factors.values()), 1):
+        raise ValueError(
+            f"The table's column {column!r} mixes {units}, and the simulator states no unit to "
+            "convert them to. Give all rows one unit."
+        )
+    return stated.map(factors).astype(float).reindex(table.index, fill_value=1.0)
+
+
+def points_to_coords(points: pd.DataFrame) -> dict[str, tuple[Any, ...]]:
     """xarray coordinates along ``point``, prefixed so that they cannot clash with an input."""
     return {
         _PREFIX + name: (
             "point",
             points[name].to_numpy(str if name in ("well", "quantity") else None),
+            {"unit_of": json.dumps(units_of(points))} if name == "quantity" else {},
         )
         for name in points.columns
     }
 
 
-def points_from_coords(data: Any) -> pd.DataFrame:
+def points_from_coords(data: "xr.Dataset | xr.DataTree | xr.DataArray") -> pd.DataFrame:
     """The table that `points_to_coords` put on an xarray object."""
-    names = [name for name in _COLUMNS if _PREFIX + name in data.coords]
-    return as_points({name: data[_PREFIX + name].to_numpy() for name in names})
+    table = {
+        name: data[_PREFIX + name].values for name in _COLUMNS if _PREFIX + name in data.coords
+    }
+    units = data[_PREFIX + "quantity"].attrs.get("unit_of", "{}") if "quantity" in table else "{}"
+    return as_points(table, units=json.loads(units))

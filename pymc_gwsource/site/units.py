@@ -23,6 +23,8 @@ _SIZES = {
                  "pci": 0.037, "nci": 37, "uci": 3.7e4, "ci": 3.7e10},
 }  # fmt: skip
 _ALIASES = {"ppm": "mg/l", "ppb": "ug/l"}
+# In "mg/L as N" and "ft amsl", what follows the unit is a basis, which cannot be converted.
+_BASIS = re.compile(r"\s+(as \w+|a?msl|asl|aod|ahd|n[ag]vd.*)$", re.IGNORECASE)
 
 
 def _parse(unit: str) -> tuple[tuple[str, ...], float]:
@@ -58,6 +60,15 @@ def factor(unit: str, to: str) -> float:
             "Use units of the same kind."
         )
     return size / to_size
+
+
+def conversion(unit: str, to: str) -> float:
+    """`factor` for units as tables state them: with a basis, or unknown but the same."""
+    if unit == to:
+        return 1.0
+    if len({match[1].casefold() for each in (unit, to) if (match := _BASIS.search(each))}) > 1:
+        raise ValueError(f"The units {unit!r} and {to!r} have different bases. Keep to one.")
+    return factor(_BASIS.sub("", unit), _BASIS.sub("", to))
 
 
 def mass_units(concentration: str, length: str, mass: str = "") -> tuple[str, float]:
