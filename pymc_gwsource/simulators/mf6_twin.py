@@ -29,7 +29,7 @@ def run_twin(
     problem: Problem, probes: Probes, mf6: str, timeout: float, tolerance: float
 ) -> np.ndarray:
     """The probed values of a problem whose concentrations are of order 1, from MODFLOW 6."""
-    from .modflow6.accuracy import Budget  # the built-in engine needs nothing of that package
+    from .decks.modflow6.accuracy import Budget
 
     first = _first_step(problem)
     saved, record = np.unique(probes.steps.clip(first), return_inverse=True)

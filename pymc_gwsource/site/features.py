@@ -4,20 +4,36 @@ Any number here may be a `gw.Unknown`, and so may any entry of a list. A time is
 site's time unit, or a date; an unknown time is a number.
 """
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from datetime import date, timedelta
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .unknown import Unknown
+
+type Number = float | Unknown
+type Numbers = Number | Sequence[Number] | np.ndarray
+type Time = Number | str | date | np.datetime64
+type Times = Sequence[Time] | np.ndarray
+type Duration = Number | timedelta | np.timedelta64
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
     """A release of pollutant, as a mass loading (`rate`) or a fixed `concentration`.
 
+    In your own model it takes the place of the model's source of the same kind in its cells.
+    With neither a position nor `cells`, it is where that source is.
+
     Args:
         x: Map position of its centre.
         y: Map position of its centre.
         rate: Mass or activity per time, in `unit`; with `times`, one per interval.
         concentration: Held while the source is on; with `times`, one per interval.
-        unit: Such as ``"kg/d"``. Needed for a rate; a concentration defaults to the site's unit.
+        unit: Such as ``"kg/d"``. A rate in a `gw.Aquifer` needs it; otherwise it defaults to the
+            model's own unit.
         times: The n + 1 edges of n intervals. The source is off before and after them.
         start: When one constant release begins. Defaults to the start of the simulation.
         stop: When it ends. Defaults to the end of the simulation.
@@ -25,20 +41,32 @@ class Source:
         size: Its side, or its (width, height) along the grid. By default a loading is a point,
             and a fixed concentration is as large as one cell of the unrefined grid.
         name: For results. Defaults to ``"source 1"``, ``"source 2"`` and so on.
+        z: In your own model: its elevation. Without it, the source is in the uppermost cell.
+        cells: In your own model, instead of a position: zero-based cell ids, as in FloPy, or a
+            mask on the grid. A mask on one layer means the uppermost active cells or, with
+            `package`, its cells in any layer.
+        package: In your own model: the flow package, such as a well or recharge, whose inflow has
+            this `concentration`. Without it, a concentration is held in the cells.
+        replaces: In your own model, for a rate at an unknown position: whether it takes the place
+            of the model's own loading, or acts beside it.
     """
 
-    x: Any
-    y: Any
+    x: Number | None = None
+    y: Number | None = None
     _: KW_ONLY
-    rate: Any = None
-    concentration: Any = None
+    rate: Numbers | None = None
+    concentration: Numbers | None = None
     unit: str | None = None
-    times: Any = None
-    start: Any = None
-    stop: Any = None
-    duration: Any = None
-    size: Any = None
+    times: Times | None = None
+    start: Time | None = None
+    stop: Time | None = None
+    duration: Duration | None = None
+    size: Numbers | None = None
     name: str | None = None
+    z: float | None = None
+    cells: ArrayLike | None = None
+    package: str | None = None
+    replaces: bool | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,15 +86,15 @@ class Well:
         name: For results. Defaults to ``"well 1"``, ``"well 2"`` and so on.
     """
 
-    x: Any
-    y: Any
+    x: Number
+    y: Number
     _: KW_ONLY
-    rate: Any
-    concentration: Any = None
-    times: Any = None
-    start: Any = None
-    stop: Any = None
-    duration: Any = None
+    rate: Numbers
+    concentration: Numbers | None = None
+    times: Times | None = None
+    start: Time | None = None
+    stop: Time | None = None
+    duration: Duration | None = None
     name: str | None = None
 
 
@@ -82,10 +110,10 @@ class FixedHead:
         times: The n + 1 edges of n intervals, which must cover the simulation.
     """
 
-    cells: Any
-    head: Any
+    cells: str | ArrayLike
+    head: Numbers
     _: KW_ONLY
-    times: Any = None
+    times: Times | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -98,6 +126,6 @@ class RegionalFlow:
         head: The plane's height at the centre of the grid.
     """
 
-    gradient: Any
-    azimuth: Any
-    head: Any = 0.0
+    gradient: Number
+    azimuth: Number
+    head: Number = 0.0
