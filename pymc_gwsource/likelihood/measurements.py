@@ -36,9 +36,9 @@ def Measurements(
     A row's error has three parts: the stated measurement error, further scatter between samples,
     and a model error that the samples of a well share and that fades with the time between them.
     The last two are estimated, each with a floor and a relative part, in the variable
-    ``<name>_error``. Heads have floors of their own and no relative part. Errors are additive
-    near zero, act as factors on large concentrations, and have Student-t tails (4 degrees of
-    freedom). A non-detect counts as the probability of lying below its limit.
+    ``<name>_error``. Heads and flows have floors of their own and no relative part. Errors are
+    additive near zero, act as factors on large concentrations, and have Student-t tails (4 degrees
+    of freedom). A non-detect counts as the probability of lying below its limit.
 
     The model error is integrated out, so wells add no unknowns. A row's pointwise
     log-likelihood is conditional on the earlier samples of its well.
@@ -125,7 +125,7 @@ def Measurements(
 
 def _relative_error(rows: pd.DataFrame, given: float | None, needed: bool) -> pd.Series:
     """The relative measurement error of the concentrations that have no `sigma`, else NaN."""
-    concentrations = rows["quantity"] != "head"
+    concentrations = rows["quantity"] == "concentration"
     lacking = concentrations & rows["sigma"].isna()
     if given is None and needed and lacking.any():
         raise ValueError(
@@ -187,10 +187,10 @@ def _error_parameters(
 
 def _stated_parts(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Each row's `sigma` as a floor and a relative part, which is the same for all rows."""
-    heads, sigma, value = rows["quantity"] == "head", rows["sigma"], rows["value"].abs()
-    smallest = (sigma / value)[~heads].clip(upper=_MOST_RELATIVE_ERROR).min()
+    solute, sigma, value = rows["quantity"] == "concentration", rows["sigma"], rows["value"].abs()
+    smallest = (sigma / value)[solute].clip(upper=_MOST_RELATIVE_ERROR).min()
     relative = rows["relative"].fillna(smallest).fillna(_LEAST_RELATIVE_ERROR)
-    relative = np.where(heads, _ADDITIVE, relative)
+    relative = np.where(solute, relative, _ADDITIVE)
     rest = (sigma**2 - (relative * value) ** 2).fillna(0).clip(lower=0)
     return np.sqrt(rest + (RESOLUTION * rows["level"]) ** 2).to_numpy(), relative
 
@@ -200,7 +200,7 @@ def _priors(rows: pd.DataFrame, model_error: float) -> dict[tuple[str, str], tup
     priors = {}
     for quantity, part in rows.groupby("quantity"):
         level, stated = part["level"].iloc[0], part[["sigma", "relative"]].notna().any(axis=None)
-        if quantity == "head":
+        if quantity != "concentration":
             terms = {"scatter floor": (0.003 * level, 1.5), "model floor": (0.02 * level, 1.5)}
         else:
             terms = {

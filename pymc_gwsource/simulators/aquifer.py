@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ..site.aquifer import Site
-from ..site.points import as_points
 from ..site.slots import inputs_of
+from ..site.wording import site_properties, site_stresses
 from .base import BaseSimulator, PlanView, Release, digest
 from .builtin.engine import BUDGET, TOLERANCE, Solution, solve
 from .discrete import Discretisation, concentration_scale, divided
@@ -103,7 +103,7 @@ class AquiferSimulator(BaseSimulator):
         self.clock, self.concentration_unit = aquifer.clock, aquifer.concentration_unit
         self.length_unit, self.mass_unit = aquifer.length_unit, aquifer.mass_unit
         self.inputs = inputs_of(aquifer.all_slots())
-        self.points = as_points(points, required=("x", "y", "time"))
+        self.duration, self.points = aquifer.duration, self.read_points(points, ("x", "y", "time"))
         self._discrete = Discretisation(aquifer, refine)
         self._probes, self._indices, self._weights = self._discrete.probes(self.points)
 
@@ -188,9 +188,14 @@ class AquiferSimulator(BaseSimulator):
 
     def plan_view(self) -> PlanView:
         grid, zones = self.aquifer.grid, self.aquifer.zones
-        return PlanView(
-            list(grid.polygons()), None if zones is None else np.asarray(zones)[grid.active]
-        )
+        zones = None if zones is None else np.asarray(zones)[grid.active]
+        return PlanView(list(grid.polygons()), zones, grid.active)
+
+    def properties(self) -> dict[str, str]:
+        return site_properties(self.aquifer)
+
+    def stresses(self) -> dict[str, str]:
+        return site_stresses(self.aquifer)
 
     @property
     def fingerprint(self) -> str:

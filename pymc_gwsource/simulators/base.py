@@ -74,6 +74,8 @@ class BaseSimulator(ForwardModel):
 
     def unit_of(self, quantity: str) -> str:
         """The unit of the predictions of `quantity`; empty if it is not known."""
+        if quantity == "flow":
+            return self.length_unit and f"{self.length_unit}3/{self.clock.unit}"
         return self.length_unit if quantity == "head" else self.concentration_unit
 
     def read_points(self, table: Any, required: tuple[str, ...] = ()) -> pd.DataFrame:

@@ -98,6 +98,6 @@ def _codes(first: pd.Series, second: pd.Series) -> np.ndarray:
     both = pd.concat([first, second])
     if both.dtype.kind != "f":
         return pd.factorize(both)[0]
-    values, index = np.unique(both, return_inverse=True)
+    values, index = np.unique(both, return_inverse=True)  # which makes all NaN one
     apart = ~(np.diff(values) <= _SAME * np.abs(values[1:]))
     return np.r_[0, apart.cumsum()][index]

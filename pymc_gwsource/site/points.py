@@ -12,10 +12,11 @@ from .units import as_dates, conversion
 if TYPE_CHECKING:  # workers that only run need no xarray
     import xarray as xr
 
-QUANTITIES = ("concentration", "head")
+QUANTITIES = ("concentration", "head", "flow")
 _NUMBERS = ("x", "y", "z", "depth", "screen_top", "screen_bottom")
 _COLUMNS = ("well", *_NUMBERS, "time", "quantity")
 _PREFIX = "point_"
+_UNIT_COLUMNS = {"x": "xy_unit", "y": "xy_unit", "time": "time_unit"}  # heights have z_unit
 
 #: The unit of ``"length"``, of ``"time"`` and of each quantity, as far as they are known.
 Units = Mapping[str, str]
@@ -27,8 +28,8 @@ def as_points(
     """The columns of `table` that say where, when and what; measured values are left behind.
 
     `well` defaults to one name per place, and `quantity` to concentration. Places and times
-    are converted to `units` from the table's ``length_unit`` and ``time_unit``. `units_of` gives
-    the units of the result: those asked for, and otherwise those that the table states.
+    are converted to `units` from the table's ``xy_unit``, ``z_unit`` and ``time_unit``.
+    `units_of` gives the result's units: those asked for, and otherwise those that the table states.
     """
     table = pd.DataFrame(table).reset_index(drop=True)
     if table.empty:
@@ -52,21 +53,22 @@ def as_points(
     if "time" in points:
         time = points["time"].infer_objects()
         points["time"] = time.astype(float) if time.dtype.kind in "iuf" else as_dates(time)
+    points["quantity"] = points.get("quantity", QUANTITIES[0])
+    placed = points["quantity"] != "flow"  # a flow belongs to a boundary, which `well` names
     for name in required:
-        if (empty := points[name].isna()).any():
+        if (empty := points[name].isna() & (placed | (name == "time"))).any():
             row = int(empty.idxmax())
             raise ValueError(
                 f"points row {row} (well {points['well'][row]!r}) has no {name!r}. "
                 "Fill it in or remove the row."
             )
-    points["quantity"] = points.get("quantity", QUANTITIES[0])
     if others := sorted(set(map(str, points["quantity"].unique())) - set(QUANTITIES)):
         raise ValueError(f"points['quantity'] holds {others}; use one of {QUANTITIES}.")
     points = points[[name for name in _COLUMNS if name in points]]
     units = _stated_units(table, points["quantity"]) | {k: v for k, v in (units or {}).items() if v}
     for name in points.select_dtypes(float):
         kind = "time" if name == "time" else "length"
-        points[name] *= unit_factors(table, f"{kind}_unit", units.get(kind, ""))
+        points[name] *= unit_factors(table, _UNIT_COLUMNS.get(name, "z_unit"), units.get(kind, ""))
     points.attrs = {"units": units}  # not a column, which would change stores' fingerprints
     return points
 
@@ -83,7 +85,7 @@ def _stated(table: pd.DataFrame, column: str) -> pd.Series:
 
 def _stated_units(table: pd.DataFrame, quantity: pd.Series) -> dict[str, str]:
     """The units on which all rows of a table agree."""
-    stated = {kind: _stated(table, f"{kind}_unit") for kind in ("length", "time")}
+    stated = {"length": _stated(table, "xy_unit"), "time": _stated(table, "time_unit")}
     values = _stated(table, "unit")
     stated |= {str(name): part for name, part in values.groupby(quantity[values.index])}
     return {kind: text.iloc[0] for kind, text in stated.items() if text.nunique() == 1}
