@@ -1,7 +1,7 @@
 """Runs as an `xarray.Dataset`, and back as the arrays that a surrogate trains on."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import xarray as xr
 
 from ..forward import Input, Inputs, flatten, inputs_from_json, inputs_to_json, unflatten
 from ..site.points import as_points, points_from_coords, points_to_coords
-from .store import Run
+from .attempt import Run
 
 FORMAT_VERSION = 1
 _RESERVED = {"run", "point", "output", "failed", "message", "chain", "draw", "log_weight"}
@@ -32,7 +32,7 @@ def check_names(inputs: Inputs) -> None:
         raise ValueError(f"The input name(s) {taken} are used to label results. Choose others.")
 
 
-def input_variables(inputs: Inputs, vectors: np.ndarray, dims: tuple[str, ...]) -> dict[str, Any]:
+def input_variables(inputs: Inputs, vectors: np.ndarray, dims: tuple[str, ...]) -> dict[str, tuple]:
     """Flattened inputs as xarray variables with units; `dims` names the leading axes."""
     return {
         name: (
@@ -58,7 +58,7 @@ def to_dataset(inputs: Inputs, points: pd.DataFrame | None, runs: Sequence[Run])
         )
     size = sizes.pop()
     outputs = [np.full(size, np.nan) if run.output is None else run.output for run in runs]
-    variables: Mapping[str, Any] = {
+    variables: Mapping[str, tuple] = {
         **input_variables(inputs, np.array([run.inputs for run in runs]), ("run",)),
         "output": (("run", "point"), np.array(outputs)),
         "failed": ("run", [run.output is None for run in runs]),

@@ -2,30 +2,33 @@
 
 import warnings
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy.stats import qmc
 
 from ..forward import Input, flatten, labels
 from ..simulators.base import BaseSimulator
 from .dataset import check_names, to_dataset
 from .runner import Runner
+from .workers import DaskClient
 
 MAX_RUNS = 1_000_000
+Bounds = Mapping[str, tuple[ArrayLike, ArrayLike]]
 
 
 def run_design(
     simulator: BaseSimulator,
-    bounds: Mapping[str, Any],
+    bounds: Bounds,
     n: int = 400,
     *,
     random_seed: int | None = None,
     store: str | Path | None = None,
-    executor: Any = None,
+    executor: Executor | DaskClient | None = None,
     progressbar: bool = True,
 ) -> xr.Dataset:
     """Run a simulator on a Latin hypercube, on all cores.
@@ -36,7 +39,9 @@ def run_design(
         n: The number of runs.
         random_seed: Fixes the design. With a store it defaults to 0, so that a repeated call
             finds its runs.
-        store: A folder that keeps each run as it ends. Runs found there are not made again.
+        store: A folder that keeps each run as it ends. Runs found there are not made again,
+            bar up to four that show a function to be unchanged. A run that was lost to an
+            outage, such as a time-out or a full disk, is not kept.
         executor: A `concurrent.futures.Executor` or a Dask client.
         progressbar: Whether to show progress.
 
@@ -60,9 +65,11 @@ def run_design(
     ) as runner:
         runs = runner.run(vectors)
     if failed := [run for run in runs if run.output is None]:
+        outages = sum(run.outage for run in failed)
+        retry = f"{outages} met an outage, and another call retries them. " if outages else ""
         warnings.warn(
             f"{len(failed)} of {n} runs failed and will not be trained on; see runs['message']. "
-            f"The first said: {failed[0].message}",
+            f"{retry}The first said: {failed[0].message}",
             stacklevel=2,
         )
     return to_dataset(inputs, simulator.points, runs)
@@ -75,7 +82,7 @@ def _latin_hypercube(n: int, size: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def _ranges(
-    simulator: BaseSimulator, bounds: Mapping[str, Any]
+    simulator: BaseSimulator, bounds: Bounds
 ) -> tuple[dict[str, Input], np.ndarray, np.ndarray]:
     inputs, lows, highs = {}, {}, {}
     for name in simulator.input_names(bounds):

@@ -1,21 +1,14 @@
-"""Finished and planned runs on disk, so that none is paid for twice."""
+"""Finished and planned runs, so that none is paid for twice."""
 
-import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-FORMAT_VERSION = 1
+from .attempt import Run
+from .store_file import Row, StoreFile
 
-
-class Run(NamedTuple):
-    """Flattened inputs with their predictions, or with None and the reason for the failure."""
-
-    inputs: np.ndarray
-    output: np.ndarray | None
-    message: str = ""
+__all__ = ["Run", "Store", "key"]
 
 
 def key(vector: np.ndarray) -> bytes:
@@ -23,91 +16,66 @@ def key(vector: np.ndarray) -> bytes:
 
 
 class Store:
-    """The runs of one model, in ``runs.sqlite`` inside `folder`; in memory if that is None.
+    """The runs of one model, in the order of their planning, with read-only arrays.
 
-    A row with neither output nor message is planned, and has not finished.
+    They are held in memory, and written to `folder` unless that is None. Outages are not written.
     """
 
     def __init__(self, folder: str | Path | None, fingerprint: str) -> None:
-        path: str | Path = ":memory:"
-        if folder is not None:
-            if Path(folder).is_file():
-                raise ValueError(f"The store {str(folder)!r} is a file. Name a folder instead.")
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            path = Path(folder) / "runs.sqlite"
-        self._db = sqlite3.connect(path, timeout=60)
-        try:
-            self._open(str(folder), fingerprint)
-        except ValueError:
-            self.close()
-            raise
-
-    def _open(self, folder: str, fingerprint: str) -> None:
-        try:
-            with self._db as db:
-                db.execute("PRAGMA synchronous = NORMAL")
-                db.execute("CREATE TABLE IF NOT EXISTS model (version INTEGER, fingerprint TEXT)")
-                db.execute(
-                    "CREATE TABLE IF NOT EXISTS runs "
-                    "(inputs BLOB PRIMARY KEY, output BLOB, message TEXT)"
-                )
-                db.execute(
-                    "INSERT INTO model SELECT ?, ? WHERE NOT EXISTS (SELECT * FROM model)",
-                    (FORMAT_VERSION, fingerprint),
-                )
-                version, owner = db.execute("SELECT version, fingerprint FROM model").fetchone()
-        except sqlite3.DatabaseError as error:
-            raise ValueError(
-                f"The store {folder!r} cannot be opened: {error}. Restore it, or name a new folder."
-            ) from None
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"The store {folder!r} has format {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade pymc_gwsource."
-            )
-        if owner != fingerprint:
-            raise ValueError(
-                f"The store {folder!r} holds runs of a different model: the site, the unknowns, "
-                "the points or the engine differ. Name a new folder; this one is unchanged."
-            )
+        self._runs: dict[bytes, Run | None] = {}  # None is planned
+        self._numbers: dict[bytes, int] = {}  # of the rows in the file
+        self._file = None if folder is None else StoreFile(Path(folder), fingerprint)
+        for number, row in self._file.rows.items() if self._file else ():
+            if self._runs.get(row.inputs) is None:  # two jobs may have planned the same run
+                self._runs[row.inputs], self._numbers[row.inputs] = _as_run(row), number
 
     def plan(self, vectors: Iterable[np.ndarray]) -> None:
-        with self._db as db:
-            db.executemany(
-                "INSERT OR IGNORE INTO runs (inputs) VALUES (?)", [(key(v),) for v in vectors]
-            )
+        new = dict.fromkeys(each for each in map(key, vectors) if each not in self._runs)
+        self._write([Row(each) for each in new])
+        self._runs |= new
 
-    def add(self, runs: Iterable[Run]) -> None:
-        with self._db as db:
-            db.executemany(
-                "UPDATE runs SET output = ?, message = ? WHERE inputs = ?",
-                [
-                    (None if run.output is None else key(run.output), run.message, key(run.inputs))
-                    for run in runs
-                ],
-            )
+    def add(self, run: Run) -> None:
+        output = None if run.output is None else key(run.output)
+        row = Row(key(run.inputs), output, run.message.encode(errors="replace"))
+        if run.outage:
+            self._erase([row.inputs])
+        else:
+            self._write([row])
+        self._runs[row.inputs] = _as_run(row, run.outage)
 
     def forget(self, vectors: Iterable[np.ndarray]) -> None:
-        with self._db as db:
-            db.executemany("DELETE FROM runs WHERE inputs = ?", [(key(v),) for v in vectors])
+        keys = list(map(key, vectors))
+        self._erase(keys)
+        for each in keys:
+            self._runs.pop(each, None)
 
     def find(self, vector: np.ndarray) -> Run | None:
-        return next(iter(self._select("message IS NOT NULL AND inputs = ?", key(vector))), None)
+        return self._runs.get(key(vector))
 
     def finished(self) -> list[Run]:
-        return self._select("message IS NOT NULL")
+        return [run for run in self._runs.values() if run is not None]
 
     def unfinished(self) -> list[np.ndarray]:
-        return [run.inputs for run in self._select("message IS NULL")]
-
-    def _select(self, condition: str, *arguments: bytes) -> list[Run]:
-        rows = self._db.execute(
-            f"SELECT inputs, output, message FROM runs WHERE {condition} ORDER BY rowid", arguments
-        )
-        return [
-            Run(np.frombuffer(inputs, "<f8"), output and np.frombuffer(output, "<f8"), message)
-            for inputs, output, message in rows
-        ]
+        return [np.frombuffer(each, "<f8") for each, run in self._runs.items() if run is None]
 
     def close(self) -> None:
-        self._db.close()
+        if self._file:
+            self._file.close()
+
+    def _write(self, rows: list[Row]) -> None:
+        if self._file:
+            numbers = self._file.write((self._numbers.get(row.inputs), row) for row in rows)
+            self._numbers.update(zip((row.inputs for row in rows), numbers, strict=True))
+
+    def _erase(self, keys: list[bytes]) -> None:
+        if self._file:
+            self._file.delete([self._numbers.pop(each) for each in keys if each in self._numbers])
+
+
+def _as_run(row: Row, outage: bool = False) -> Run | None:
+    if row.message is None:
+        return None
+    output = None if row.output is None else np.frombuffer(row.output, "<f8")
+    return Run(
+        np.frombuffer(row.inputs, "<f8"), output, row.message.decode(errors="replace"), outage
+    )
