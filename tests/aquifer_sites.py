@@ -1,5 +1,7 @@
 """Seeded random sites that between them use every feature of gw.Aquifer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -70,7 +72,7 @@ def random_site(seed):
         recharge=rng.uniform(0, 5e-4, grid.shape) * (seed % 3 != 2),
         specific_storage=2e-3 * (seed % 6 < 3),
         background=1.5 * (seed % 4 in (1, 2)),
-        advection="upstream" if seed % 6 == 4 else "tvd",
+        advection={1: "tvd", 4: "upstream"}.get(seed % 6, "utvd"),
         heads=heads,
         sources=sources,
         wells=wells if seed % 8 != 3 else [],
@@ -87,6 +89,94 @@ def random_site(seed):
             for quantity in ("concentration", "head")
             for date in dates
         ]
+    )
+    return aquifer, points, values
+
+
+def unknown_site(seed):
+    """A random site in which every number is unknown, its points, and values for the unknowns."""
+    aquifer, points, _ = random_site(seed)
+    rng, grid = np.random.default_rng([seed, 1]), aquifer.grid
+    values = {}
+
+    def unknown(name, value):
+        values[name] = np.asarray(value, float)
+        return gw.Unknown(name)
+
+    def about(name, value, shape=()):
+        return unknown(name, value * rng.uniform(0.8, 1.25, shape))
+
+    def field(name, value):
+        form = rng.integers(3)
+        if form == 0:
+            return [about(f"{name}_1", value), value, about(f"{name}_3", value)]
+        return about(name, value, grid.shape if form == 1 else (3,) if name == "K" else ())
+
+    def place(name):
+        x, y = grid.to_map(rng.uniform(3, grid.rows - 3), rng.uniform(2, grid.columns - 2))
+        return unknown(f"x_{name}", x), unknown(f"y_{name}", y)
+
+    def times(name, *edges):
+        return [unknown(f"{name}_{edge}", edge + rng.uniform(0, 15)) for edge in edges]
+
+    transient = seed % 4 != 0
+    if seed % 3 == 0:
+        heads = gw.RegionalFlow(
+            gradient=about("i", 0.006), azimuth=about("azimuth", 200), head=about("level", 20)
+        )
+    else:
+        turn = {"times": [0, about("turn", 150), 400]} if transient else {}
+        heads = [
+            gw.FixedHead("west", unknown("h", rng.uniform(21, 22, 2 if turn else ())), **turn),
+            gw.FixedHead("east", unknown("east", 20 + rng.uniform(0, 0.05, grid.shape))),
+        ]
+    sources = [
+        gw.Source(*place("a"), rate=about("a", 1, 2), unit="kg/d", times=times("ta", 10, 80, 222)),
+        gw.Source(
+            *place("b"),
+            rate=about("b", 9),
+            unit="mg/s",
+            size=[about("width_b", 45), about("height_b", 45)],
+            start=about("start_b", 50),
+            stop=about("stop_b", 250),
+        ),
+    ]
+    if seed % 5 < 3:
+        if seed % 2:
+            when = {"times": times("tc", 40, 130, 280)}
+        else:
+            when = {"start": about("start_c", 70), "duration": about("lasts", 130)}
+        strength = about("c", 80, 2 if seed % 2 else ())
+        sources.append(
+            gw.Source(*place("c"), concentration=strength, size=about("size_c", 55), **when)
+        )
+    pumps = {"times": times("tp", 0, 170, 333)} if transient else {}
+    injects = {"start": about("start_w", 100)} if transient else {}
+    if seed % 2:
+        injects["concentration"] = about("injected", 40)
+    wells = [
+        gw.Well(*place("p"), rate=about("p", -20, 2 if pumps else ()), **pumps),
+        gw.Well(*place("w"), rate=about("w", 15), **injects),
+    ]
+    typical = {
+        "K": 10,
+        "porosity": 0.25,
+        "longitudinal_dispersivity": 10,
+        "transverse_dispersivity": 1.5,
+        "diffusion": 0.05,
+        "retardation": 1.5,
+        "decay": 2e-3,
+        "recharge": 2e-4,
+        "specific_storage": 2e-3 if seed % 4 > 1 else 0,
+    }
+    aquifer = replace(
+        aquifer,
+        **{name: field(name, value) if value else 0.0 for name, value in typical.items()},
+        thickness=about("thickness", 12),
+        background=about("background", 1.5) if seed % 3 != 1 else 0.0,
+        heads=heads,
+        sources=sources,
+        wells=wells,
     )
     return aquifer, points, values
 

@@ -277,8 +277,8 @@ def test_a_second_process_loads_the_compiled_engine_without_flopy():
     script = (
         "import sys, pymc_gwsource as gw; case = gw.cases.six_zones();"
         "case.simulator.run(**case.truth);"
-        "from pymc_gwsource.simulators.builtin.engine import _march;"
-        "assert _march.stats.cache_hits and not _march.stats.cache_misses;"
+        "from pymc_gwsource.simulators.builtin.march import march;"
+        "assert march.stats.cache_hits and not march.stats.cache_misses;"
         "assert not {'flopy', 'jax', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

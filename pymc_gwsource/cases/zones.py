@@ -114,6 +114,7 @@ def _case(name: str, source_x: float, heads: Any, specific_storage: float, **opt
         sources=[source],
         end=_PERIOD_ENDS[-1],
         steps=80,
+        advection="tvd",
     )
     observations = pd.read_csv(folder / "observations.csv")
     K, P = np.array(_TRUE_K[: zones.max()]), np.array([29.3, 21.3, 12.8])

@@ -6,13 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ..site.aquifer import Site
 from ..site.slots import inputs_of
 from ..site.wording import site_properties, site_stresses
 from .base import BaseSimulator, PlanView, Release, digest
-from .builtin.engine import BUDGET, TOLERANCE, Solution, solve
+from .builtin.engine import TOLERANCE, solve
+from .builtin.march import BUDGET, Solution
 from .discrete import Discretisation, concentration_scale, divided
+from .gradient import Linearisation
+from .linearisation import AquiferLinearisation
 from .mf6_process import find_mf6, mf6_version
 from .mf6_twin import export_twin, run_twin
 
@@ -27,7 +31,8 @@ class Aquifer(Site):
 
     Any physical number may be a `gw.Unknown`. Those from `K` to `specific_storage` are a number,
     a list or dict with one entry per zone, or a (rows, columns) array. A lone `gw.Unknown` stands
-    for one number, except that `K` with `zones` has one per zone. L and T are the site's units.
+    for one number, except that `K` with `zones` has one per zone. Given a (rows,
+    columns) array instead, it has one per cell. L and T are the site's units.
 
     Args:
         grid: A `gw.Grid`.
@@ -49,7 +54,8 @@ class Aquifer(Site):
         start: The date of time 0. With it, any time may be a date.
         end: When the simulation ends.
         steps: The number of equal time steps.
-        advection: ``"tvd"``, or ``"upstream"``, which is linear but smears the plume.
+        advection: MODFLOW 6's scheme. ``"utvd"`` is continuous in every input; ``"tvd"`` can jump
+            as the flow turns; ``"upstream"`` is linear, but smears the plume.
         length_unit: L.
         time_unit: T.
         concentration_unit: Mass or activity per volume.
@@ -105,19 +111,35 @@ class AquiferSimulator(BaseSimulator):
         self.inputs = inputs_of(aquifer.all_slots())
         self.duration, self.points = aquifer.duration, self.read_points(points, ("x", "y", "time"))
         self._discrete = Discretisation(aquifer, refine)
-        self._probes, self._indices, self._weights = self._discrete.probes(self.points)
+        self._sampling = self._discrete.sampling(self.points)
+        self.differentiable = engine == "builtin"
+        self._per_cell = self.inputs.keys() - {
+            name for slot in aquifer.all_slots() if not slot.per_cell for name, _ in slot.unknowns
+        }
+
+    def shape_of(self, name: str, given: tuple[int | None, ...]) -> tuple[int, ...]:
+        if name not in self._per_cell or len(given) != 2:
+            return super().shape_of(name, given)
+        shape = self.aquifer.grid.shape
+        if any(length not in (None, wanted) for length, wanted in zip(given, shape, strict=True)):
+            raise ValueError(f"Input {name!r} must have the grid's shape {shape}, not {given}.")
+        return shape
 
     def simulate(self, values: dict[str, np.ndarray]) -> np.ndarray:
         problem = self._discrete.problem(values)
         # Engines see concentrations of order 1, so tolerances follow the size of the sources.
         scale = concentration_scale(problem)
-        problem = divided(problem, scale or 1.0)
+        problem, probes = divided(problem, scale or 1.0), self._sampling.probes
         if self.engine == "builtin":
-            probed = solve(problem, self._probes, self.tolerance).probed
+            probed = solve(problem, probes, self.tolerance).probed
         else:
-            probed = run_twin(problem, self._probes, self.mf6, self.timeout, self.tolerance)
-        probed = np.where(self._probes.is_head, probed, probed * scale)
-        return (probed[self._indices] * self._weights).sum(axis=1)
+            probed = run_twin(problem, probes, self.mf6, self.timeout, self.tolerance)
+        return self._sampling.predictions(probed, scale)
+
+    def linearise(self, /, **numbers: ArrayLike) -> Linearisation:
+        """One run of the built-in engine, whatever `engine` is, kept for its derivatives."""
+        values = self.checked(numbers)
+        return AquiferLinearisation(self._discrete, self._sampling, values, self.tolerance)
 
     def at(self, points: Any) -> Self:
         return type(self)(self.aquifer, points, self.engine, self.refine, self.mf6, self.timeout)
@@ -165,6 +187,7 @@ class AquiferSimulator(BaseSimulator):
         values, site, discrete = self.checked(numbers), self.aquifer, self._discrete
         if discrete.holding:
             solution, mass = self._account(values)
+            owners = discrete.problem(values).held.owners
         releases = {}
         for part in site.source_parts + site.well_parts:
             given = part.fill(values)
@@ -172,7 +195,8 @@ class AquiferSimulator(BaseSimulator):
             if part in discrete.holding:
                 # A step's mass is released in the part of the step in which the source is on.
                 step_ends = np.linspace(0, site.duration, discrete.steps + 1).clip(*times[[0, -1]])
-                added = solution.released[:, discrete.holding.index(part)].cumsum() * mass
+                own = owners == discrete.holding.index(part)
+                added = solution.added[:, own].sum(axis=1).cumsum() * discrete.dt * mass
                 masses = np.diff(np.interp(times, step_ends, added))
             elif part in discrete.loading or "concentration" in given:
                 rate = given["rate"].clip(0) * given.get("concentration", part.conversion)

@@ -1,16 +1,18 @@
 """Turns a site into numbers per cell and time step: the one problem that both engines solve."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from ..site.aquifer import FIELDS, Part, Site, outer_edge
+from ..site.aquifer import FIELDS, Site, outer_edge
 from ..site.grid import subdivide, whole_number
+from .stresses import Entries, StressMaker, Values, sum_by
 
 MAX_STEPS = 1_000_000
-Values = Mapping[str, np.ndarray]
+#: The entries of each feature, by kind of stress, for the kinds that hold an unknown.
+type Features = dict[str, list[Entries]]
 
 
 class Stress(NamedTuple):
@@ -46,7 +48,8 @@ class Problem(NamedTuple):
     dy: float
     dt: float
     steps: int
-    tvd: bool
+    #: "utvd", "tvd" or "upstream".
+    advection: str
     heads: Stress
     #: Volume per time; `extra` is the concentration of injected water.
     wells: Stress
@@ -62,6 +65,28 @@ class Probes(NamedTuple):
     steps: np.ndarray
     cells: np.ndarray
     is_head: np.ndarray
+
+
+class Sampling(NamedTuple):
+    """Probes; and for each point, eight indices into them with their weights."""
+
+    probes: Probes
+    indices: np.ndarray
+    weights: np.ndarray
+
+    def predictions(self, probed: np.ndarray, scale: float) -> np.ndarray:
+        """From probed concentrations that are in units of `scale`, and heads."""
+        probed = np.where(self.probes.is_head, probed, probed * scale)
+        return (probed[self.indices] * self.weights).sum(axis=1)
+
+
+class ProblemWorth(Protocol):
+    """The derivatives of some results by a problem's numbers, with a leading axis of results."""
+
+    def by(self, name: str) -> np.ndarray: ...
+
+    def by_stress(self, name: str) -> Sequence[np.ndarray]:
+        """By its `weights`, `series` and `extra`."""
 
 
 class Discretisation:
@@ -83,47 +108,82 @@ class Discretisation:
         self._boundary_factor = np.where(self._fixed & bool(masks), 1 / refine, 1.0)
         self.loading = [part for part in site.source_parts if "rate" in part.slots]
         self.holding = [part for part in site.source_parts if "rate" not in part.slots]
-        self._makers: dict[str, tuple[Callable[..., Any], list[Part]]] = {
-            "heads": (Discretisation._head, site.head_parts),
-            "wells": (Discretisation._well, site.well_parts),
-            "loads": (Discretisation._load, self.loading),
-            "held": (Discretisation._held, self.holding),
+        self._maker = StressMaker(site, self.grid, self.refine, self._fixed)
+        self._parts = {
+            "heads": site.head_parts,
+            "wells": site.well_parts,
+            "loads": self.loading,
+            "held": self.holding,
         }
+        timed = [part for part in site.head_parts + site.well_parts if part.is_timed]
+        #: An unknown can change the flow in one step and not in the next.
+        self.unknown_flow_history = any(
+            part.has_unknown(*part.slots) or site.slots["specific_storage"].unknowns
+            for part in timed
+        )
         # Whatever holds no unknown is built once, which also refuses its faults early.
-        self._footprints: dict[Part, tuple[np.ndarray, np.ndarray]] = {}
-        self._known: dict[str, Any] = {
+        self._known_fields = {
             name: self._field(name, {}) for name in FIELDS if not site.slots[name].unknowns
         }
-        for name, (_, parts) in self._makers.items():
-            slots = [slot for part in parts for slot in part.slots.values()]
-            slots += [site.slots["background"]] * (name == "wells")
-            if not any(slot.unknowns for slot in slots):
-                self._known[name] = self._stress(name, {})
+        self._known_stresses = {
+            name: self._stress(self._features(name, {}))
+            for name, parts in self._parts.items()
+            if not any(part.has_unknown(*part.slots) for part in parts)
+            and not (name == "wells" and site.slots["background"].unknowns)
+        }
 
     def problem(self, values: Values) -> Problem:
-        slots, arrays = self.site.slots, dict(self._known)
-        for name in (*FIELDS, *self._makers):
-            if name not in arrays:
-                arrays[name] = (self._field if name in FIELDS else self._stress)(name, values)
-        return Problem(
-            active=self.grid.active,
+        return self.problem_with_features(values)[0]
+
+    def problem_with_features(self, values: Values) -> tuple[Problem, Features]:
+        slots, known = self.site.slots, self._known_fields
+        fields = {n: known[n] if n in known else self._field(n, values) for n in FIELDS}
+        features = {
+            n: self._features(n, values) for n in self._parts if n not in self._known_stresses
+        }
+        stresses = self._known_stresses | {n: self._stress(each) for n, each in features.items()}
+        arrays: dict[str, Any] = {**fields, **stresses}
+        problem = Problem(
+            self.grid.active,
             thickness=float(slots["thickness"].fill(values)),
             background=float(slots["background"].fill(values)),
             dx=float(self.grid.cell_size[0]),
             dy=float(self.grid.cell_size[1]),
             dt=self.dt,
             steps=self.steps,
-            tvd=self.site.advection == "tvd",
+            advection=self.site.advection,
             **arrays,
         )
+        return problem, features
 
-    def probes(self, points: pd.DataFrame) -> tuple[Probes, np.ndarray, np.ndarray]:
-        """Probes for `points`; and for each point, eight indices into them with their weights.
+    def pullback(
+        self, values: Values, features: Features, worth: ProblemWorth, scale: float
+    ) -> dict[str, np.ndarray]:
+        """The worth of the inputs, from that of their problem after it was `divided` by `scale`."""
+        gradients: dict[str, np.ndarray] = {}
+        for name, slot in self.site.slots.items():
+            if slot.unknowns:
+                of_slot = worth.by(name) / (scale if name == "background" else 1.0)
+                if name in FIELDS:
+                    of_slot = self._pull_field(name, len(slot.shape_in(values)), of_slot)
+                slot.pull(values, of_slot, gradients)
+        for name, entries in features.items():
+            weights, series, extra = worth.by_stress(name)
+            series = series / scale if name in ("loads", "held") else series
+            extra = extra / scale if name == "wells" else extra
+            start = 0
+            for owner, (part, each) in enumerate(zip(self._parts[name], entries, strict=True)):
+                own, start = weights[:, start : start + each.cells.size], start + each.cells.size
+                numbers = each.pullback(own, series[..., owner], extra[..., owner])
+                part.pull(values, numbers, gradients)
+                if "background" in numbers:
+                    self.site.slots["background"].pull(values, numbers["background"], gradients)
+        return {name: gradients[name] for name in values}
 
-        Values are linear between step ends, and bilinear between the centres of active cells.
-        """
+    def sampling(self, points: pd.DataFrame) -> Sampling:
+        """How to predict at `points`: by the mesh's weights, and linearly between step ends."""
         names = ("Well '" + points["well"] + "'").to_numpy()
-        row, column = self.grid.locate(points["x"].to_numpy(), points["y"].to_numpy(), names)
+        cells, across = self.grid.weights(points["x"].to_numpy(), points["y"].to_numpy(), names)
         time = (self.site.clock.elapsed(points["time"].to_numpy()) / self.dt).round(9)
         if (outside := ~((time >= 0) & (time <= self.steps))).any():
             i = outside.argmax()
@@ -131,20 +191,15 @@ class Discretisation:
                 f"{names[i]} has the time {points['time'][i]}, outside the simulation, "
                 f"{self.site.span()}. Leave that row out, or change the site's start or end."
             )
-        place = np.stack([time, row - 0.5, column - 0.5])[..., None]
-        last = np.array([self.steps, self.grid.rows - 1, self.grid.columns - 1])[:, None, None]
-        place = place.clip(0, last)
-        upper = np.indices((2, 2, 2)).reshape(3, 1, 8)
-        steps, rows, columns = np.where(upper, np.ceil(place), np.floor(place)).astype(int)
-        weights = np.where(upper, place % 1, 1 - place % 1).prod(axis=0)
-        weights *= self.grid.active[rows, columns]
+        steps = np.repeat(np.c_[np.floor(time), np.ceil(time)].astype(int), 4, axis=1)
+        weights = np.hstack([across * (1 - time % 1)[:, None], across * (time % 1)[:, None]])
         is_head = (points["quantity"] == "head").to_numpy()[:, None]
-        keys = (steps * self.grid.active.size + rows * self.grid.columns + columns) * 2 + is_head
+        keys = (steps * self.grid.active.size + np.tile(cells, 2)) * 2 + is_head
         heaviest = np.take_along_axis(keys, weights.argmax(axis=1)[:, None], axis=1)
         keys, indices = np.unique(np.where(weights > 0, keys, heaviest), return_inverse=True)
         steps, cells = np.divmod(keys // 2, self.grid.active.size)
         probes = Probes(steps, cells, keys % 2 == 1)
-        return probes, indices, weights / weights.sum(axis=1, keepdims=True)
+        return Sampling(probes, indices, weights)
 
     def _field(self, name: str, values: Values) -> np.ndarray:
         value = self.site.slots[name].fill(values)
@@ -152,110 +207,42 @@ class Discretisation:
             value = np.ascontiguousarray(subdivide(value, self.refine))
         else:
             value = value[self._zone_index] if value.ndim else np.full(self.grid.shape, value)
+        return self._at_boundary(name, value)
+
+    def _at_boundary(self, name: str, value: np.ndarray) -> np.ndarray:
         if name == "recharge":
             return value * ~self._fixed
         return value * self._boundary_factor if name == "K" else value
 
-    def _stress(self, name: str, values: Values) -> Stress:
-        make, parts = self._makers[name]
+    def _pull_field(self, name: str, dimensions: int, worth: np.ndarray) -> np.ndarray:
+        """The reverse of `_field`, for a number, a list by zone or an array."""
+        worth = self._at_boundary(name, worth)
+        if dimensions == 1:
+            return sum_by(self._zone_index.ravel(), worth, self._zone_index.max() + 1)
+        return block_sums(worth, self.refine) if dimensions else worth.sum(axis=(1, 2))
+
+    def _features(self, name: str, values: Values) -> list[Entries]:
+        make, shared = getattr(self._maker, name), {}
+        if name == "wells":
+            shared["background"] = self.site.slots["background"].fill(values)
+        return [make(part, part.fill(values) | shared) for part in self._parts[name]]
+
+    def _stress(self, features: list[Entries]) -> Stress:
         cells, weights = [np.empty(0, np.int64)], [np.empty(0)]
-        series, extra = np.zeros((2, self.steps + 1, len(parts)))
-        background = {"background": self.site.slots["background"].fill(values)}
-        for owner, part in enumerate(parts):
-            where, weight, series[:, owner], extra[:, owner] = make(
-                self, part, part.fill(values) | background
-            )
-            cells.append(where)
-            weights.append(weight)
-        owners = np.repeat(np.arange(len(parts)), [len(each) for each in cells[1:]])
+        series, extra = np.zeros((2, self.steps + 1, len(features)))
+        for owner, each in enumerate(features):
+            series[:, owner], extra[:, owner] = each.series, each.extra
+            cells.append(each.cells)
+            weights.append(each.weights)
+        owners = np.repeat(np.arange(len(features)), [each.cells.size for each in features])
         return Stress(np.concatenate(cells), np.concatenate(weights), owners, series, extra)
 
-    def _head(self, part: Part, numbers: Values) -> tuple[Any, ...]:
-        head = numbers["head"]
-        if part.mask is None:
-            cells = np.flatnonzero(self._fixed)
-            row, column = np.divmod(cells, self.grid.columns)
-            x, y = self.grid.to_map(row + 0.5, column + 0.5)
-            x0, y0 = self.grid.to_map(self.grid.rows / 2, self.grid.columns / 2)
-            azimuth = np.radians(numbers["azimuth"])
-            downstream = (x - x0) * np.sin(azimuth) + (y - y0) * np.cos(azimuth)
-            return cells, head - numbers["gradient"] * downstream, 1.0, 0.0
-        cells = np.flatnonzero(subdivide(part.mask, self.refine))
-        if head.ndim == 2:
-            return cells, subdivide(head, self.refine).flat[cells], 1.0, 0.0
-        times = np.r_[-np.inf, numbers["times"][1:-1], np.inf]
-        return cells, np.ones(cells.size), self._step_means(times, head), 0.0
 
-    def _well(self, part: Part, numbers: Values) -> tuple[Any, ...]:
-        cells, cover = self._footprint(part, numbers, self.grid.cell_size)
-        cover = cover * ~self._fixed.flat[cells]
-        if not cover.any():
-            raise ValueError(
-                f"{part.label} is in a fixed-head cell, where it would move no water. Move the "
-                "well or the boundary."
-            )
-        times, rate = numbers["times"], numbers["rate"]
-        injected = self._step_means(times, rate.clip(0))
-        concentration = numbers.get("concentration", numbers["background"])
-        solute = self._step_means(times, rate.clip(0) * concentration)
-        return (
-            cells[cover > 0],
-            cover[cover > 0] / cover.sum(),
-            self._step_means(times, rate),
-            solute / np.where(injected > 0, injected, 1),
-        )
-
-    def _load(self, part: Part, numbers: Values) -> tuple[Any, ...]:
-        size = np.maximum(numbers["size"], self.grid.cell_size)
-        cells, cover = self._footprint(part, numbers, size)
-        rate = self._step_means(self._release_times(part, numbers), numbers["rate"])
-        return cells, cover / cover.sum(), rate * part.conversion, 0.0
-
-    def _held(self, part: Part, numbers: Values) -> tuple[Any, ...]:
-        times = self._release_times(part, numbers)
-        share = self._step_means(times[[0, -1]], 1.0)
-        mean = self._step_means(times, numbers["concentration"]) / np.where(share > 0, share, 1)
-        return *self._footprint(part, numbers, numbers["size"]), mean * part.conversion, share
-
-    def _release_times(self, part: Part, numbers: Values) -> np.ndarray:
-        if numbers["times"][0] < 0:
-            raise ValueError(
-                f"{part.label} starts at {self.site.clock.labels(numbers['times'][0])}, outside "
-                f"the simulation, {self.site.span()}. Start the simulation earlier."
-            )
-        return numbers["times"]
-
-    def _step_means(self, times: np.ndarray, values: Any) -> np.ndarray:
-        """The mean in each step of a value that is constant between `times`, and 0 outside."""
-        edges = (times / self.dt + 1).round(9)
-        values = values * np.ones(len(times) - 1)
-        means = np.zeros(self.steps + 1)
-        for low, high, value in zip(edges[:-1].tolist(), edges[1:].tolist(), values, strict=True):
-            reached, shares = _overlap(low, high, self.steps + 1)
-            means[reached] += value * shares
-        return means
-
-    def _footprint(self, part: Part, numbers: Values, size: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The active cells under a rectangle round a feature, and the share of each it covers."""
-        if part in self._footprints:
-            return self._footprints[part]
-        (row,), (column,) = self.grid.locate(numbers["x"], numbers["y"], [part.label])
-        width, height = size / self.grid.cell_size / 2
-        rows, down = _overlap(row - height, row + height, self.grid.rows)
-        columns, across = _overlap(column - width, column + width, self.grid.columns)
-        cells = (rows[:, None] * self.grid.columns + columns).ravel()
-        cover = (down[:, None] * across).ravel().round(12) * self.grid.active.flat[cells]
-        footprint = cells[cover > 0], cover[cover > 0]
-        if not any(part.slots[n].unknowns for n in ("x", "y", "size") if n in part.slots):
-            self._footprints[part] = footprint
-        return footprint
-
-
-def _overlap(low: float, high: float, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Of `count` unit intervals, those that [low, high] reaches and the share of each."""
-    low, high = min(max(low, 0), count), min(max(high, 0), count)
-    reached = np.arange(int(low), -int(-high // 1))
-    return reached, np.minimum(high - reached, 1) - np.maximum(low - reached, 0)
+def block_sums(values: np.ndarray, by: int) -> np.ndarray:
+    """Sums on a grid that is `by` times coarser, which is the last two axes."""
+    *leading, rows, columns = values.shape
+    blocks = values.reshape(*leading, rows // by, by, columns // by, by)
+    return values if by == 1 else blocks.sum(axis=(-3, -1))
 
 
 def concentration_scale(problem: Problem) -> float:

@@ -222,7 +222,7 @@ def _transport_packages(p: Problem, starts: np.ndarray, exchange: np.ndarray) ->
     return {
         "ic": _arrays("GRIDDATA", {"strt": p.background}),
         "mst": _block("OPTIONS", options) + _arrays("GRIDDATA", medium),
-        "adv": _block("OPTIONS", [f"SCHEME {'TVD' if p.tvd else 'UPSTREAM'}"]),
+        "adv": _block("OPTIONS", [f"SCHEME {p.advection.upper()}"]),
         "dsp": _arrays("GRIDDATA", spreading),
         "ssm": _block("SOURCES", [f"{n} AUX concentration" for n, used in inflows.items() if used]),
     } | {

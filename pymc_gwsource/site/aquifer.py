@@ -2,16 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from .features import FixedHead, RegionalFlow, Source, Well
+from .features import FixedHead, Number, Numbers, RegionalFlow, Source, Time, Well
 from .grid import Grid, whole_number
-from .slots import Slot
+from .schedule import interval_edges, schedule_slots
+from .slots import Slot, Values
 from .units import Clock, as_dates, factor, kind_of, mass_units
+from .zones import Zones
+
+#: One number, one for each zone in order or by its label, or one for each cell.
+type Field = Numbers | Mapping[Any, Number]
 
 # Numbers that may vary by zone or by cell: unit, allowed values, and whether they act by ratios.
 FIELDS = {
@@ -25,6 +30,8 @@ FIELDS = {
     "recharge": ("{L}/{T}", "0 or more", False),
     "specific_storage": ("1/{L}", "0 or more", True),
 }
+ADVECTION = ("utvd", "tvd", "upstream")
+_FOR_DECKS = ("z", "cells", "package", "replaces")
 _EDGES: dict[str, Any] = {
     "west": np.s_[:, 0],
     "east": np.s_[:, -1],
@@ -45,19 +52,29 @@ class Part:
     #: The cells of a fixed head.
     mask: np.ndarray | None = None
 
-    def fill(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def fill(self, values: Values) -> dict[str, np.ndarray]:
         """Its numbers, with `times` as the edges of the intervals in which it is on."""
         numbers = {name: slot.fill(values) for name, slot in self.slots.items()}
-        if "times" not in numbers:
-            start = numbers.get("start", -np.inf)
-            stop = start + numbers["duration"] if "duration" in numbers else np.inf
-            numbers["times"] = np.array([start, numbers.get("stop", stop)])
-        if (numbers["times"][1:] < numbers["times"][:-1]).any():
-            raise ValueError(
-                f"{self.label} stops before it starts: its times are {numbers['times']}. Put "
-                "them in order; if both are unknown, give start and duration instead."
-            )
-        return numbers
+        return numbers | {"times": interval_edges(self.label, numbers)}
+
+    def pull(self, values: Values, worth: Values, gradients: dict[str, np.ndarray]) -> None:
+        """The reverse of `fill`: add the derivatives by its numbers to those by the inputs."""
+        for name, slot in self.slots.items():
+            if not slot.unknowns:
+                continue
+            if name in ("start", "stop", "duration"):
+                first, last = worth["times"].T
+                of_start = first + last if "duration" in self.slots else first
+                slot.pull(values, of_start if name == "start" else last, gradients)
+            else:
+                slot.pull(values, worth[name], gradients)
+
+    def has_unknown(self, *names: str) -> bool:
+        return any(self.slots[name].unknowns for name in names if name in self.slots)
+
+    @property
+    def is_timed(self) -> bool:
+        return not self.slots.keys().isdisjoint(("times", "start", "stop"))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,25 +82,25 @@ class Site:
     """The data of `gw.Aquifer`, which documents them."""
 
     grid: Grid
-    thickness: Any
-    K: Any
-    porosity: Any
-    longitudinal_dispersivity: Any
-    transverse_dispersivity: Any
+    thickness: Number
+    K: Field
+    porosity: Field
+    longitudinal_dispersivity: Field
+    transverse_dispersivity: Field
     heads: Sequence[FixedHead] | FixedHead | RegionalFlow
-    end: Any
-    start: Any = None
+    end: Time
+    start: Time | None = None
     steps: int = 100
     sources: Sequence[Source] = ()
     wells: Sequence[Well] = ()
-    zones: Any = None
-    diffusion: Any = 0.0
-    retardation: Any = 1.0
-    decay: Any = 0.0
-    recharge: Any = 0.0
-    specific_storage: Any = 0.0
-    background: Any = 0.0
-    advection: str = "tvd"
+    zones: ArrayLike | None = None
+    diffusion: Field = 0.0
+    retardation: Field = 1.0
+    decay: Field = 0.0
+    recharge: Field = 0.0
+    specific_storage: Field = 0.0
+    background: Number = 0.0
+    advection: str = "utvd"
     length_unit: str = "m"
     time_unit: str = "d"
     concentration_unit: str = "mg/L"
@@ -103,15 +120,18 @@ class Site:
     def __post_init__(self) -> None:
         if not isinstance(self.grid, Grid):
             raise TypeError(f"grid must be a gw.Grid(rows, columns, cell_size), not {self.grid!r}.")
-        if self.advection not in ("tvd", "upstream"):
-            raise ValueError(f"advection must be 'tvd' or 'upstream', not {self.advection!r}.")
+        if self.advection not in ADVECTION:
+            raise ValueError(f"advection must be one of {ADVECTION}, not {self.advection!r}.")
         whole_number("steps", self.steps)
         derived = vars(self)
         derived.update(self._units())
         derived.update(self._calendar())
-        derived.update(zone_index=self._zone_index())
+        zones = None
+        if self.zones is not None:
+            zones = Zones(self.grid.array("zones", self.zones), self.grid.active)
         derived.update(
-            slots=self._slots(),
+            zone_index=zones.index if zones else np.zeros(self.grid.shape, int),
+            slots=self._slots(zones),
             source_parts=[self._source(*each) for each in _named(self.sources, Source)],
             well_parts=[self._well(*each) for each in _named(self.wells, Well)],
             head_parts=self._boundaries(),
@@ -153,71 +173,22 @@ class Site:
             raise ValueError("end cannot be unknown. Give the last time that you will predict.")
         return {"clock": clock, "duration": float(end.known)}
 
-    def _zone_index(self) -> np.ndarray:
-        index = np.zeros(self.grid.shape, int)
-        if self.zones is not None:
-            zones = self.grid.array("zones", self.zones)[self.grid.active]
-            if (zones != zones).any():
-                raise ValueError("zones has gaps in active cells. Give every one a zone.")
-            index[self.grid.active] = np.unique(zones, return_inverse=True)[1]
-        return index
-
-    def _slots(self) -> dict[str, Slot]:
-        by_zone = () if self.zones is None else (int(self.zone_index.max()) + 1,)
+    def _slots(self, zones: Zones | None) -> dict[str, Slot]:
+        by_zone = (len(zones.labels),) if zones else ()
         slots = {}
         for name, (unit, rule, positive) in FIELDS.items():
             shapes = (by_zone if name == "K" else (), (), by_zone, self.grid.shape)
             unit = unit.format(L=self.length_unit, T=self.time_unit)
             given = getattr(self, name)
-            if isinstance(given, Mapping):
-                given = self._by_label(name, given)
-            given = self._where(self.grid.active, given)
+            if isinstance(given, Mapping) and not zones:
+                raise ValueError(f"{name} is given for the zones {list(given)}. Give zones too.")
+            given = _where(self.grid.active, zones.ordered(name, given) if zones else given)
             slots[name] = Slot(name, given, shapes, unit, rule, positive=positive)
         length, concentration = self.length_unit, self.concentration_unit
         return slots | {
             "thickness": Slot("thickness", self.thickness, ((),), length, "above 0", positive=True),
             "background": Slot("background", self.background, ((),), concentration, "0 or more"),
         }
-
-    def _by_label(self, name: str, given: Mapping[Any, Any]) -> list[Any]:
-        zones = [] if self.zones is None else np.asarray(self.zones)[self.grid.active]
-        labels = np.unique(zones).tolist()
-        if set(given) != set(labels):
-            raise ValueError(f"{name} is given for {list(given)}, but the zones are {labels}.")
-        return [given[label] for label in labels]
-
-    def _where(self, used: np.ndarray, given: Any) -> Any:
-        """`given`, with a valid number in the cells where an array's value has no meaning."""
-        if np.shape(np.array(given, object) if isinstance(given, list) else given) != used.shape:
-            return given
-        return np.where(used, given, np.asarray(given)[used][0])
-
-    def _schedule(self, label: str, feature: Any) -> tuple[dict[str, Slot], tuple[Any, ...]]:
-        """The slots that say when a feature is on, and the shapes that its strength may have."""
-        names = ("times", "start", "stop", "duration")
-        given = {n: value for n in names if (value := getattr(feature, n, None)) is not None}
-        if ("times" in given and len(given) > 1) or {"stop", "duration"} <= set(given):
-            raise ValueError(
-                f"{label} has {list(given)}. Give times, or start with one of stop and duration."
-            )
-        if "times" in given and (np.ndim(feature.times) != 1 or len(feature.times) < 2):
-            raise ValueError(f"{label}: times must list the n + 1 edges of n intervals.")
-        if "times" not in given and (isinstance(feature, Source) or "duration" in given):
-            given.setdefault("start", 0.0)
-        if isinstance(given.get("duration"), timedelta | np.timedelta64):
-            given["duration"] = self.clock.elapsed(np.timedelta64(given["duration"]))
-        slots = {
-            name: Slot(
-                f"{name} of {label}",
-                value,
-                ((len(value),) if name == "times" else (),),
-                self.time_unit,
-                "0 or more" if name == "duration" else "finite",
-                clock=None if name == "duration" else self.clock,
-            )
-            for name, value in given.items()
-        }
-        return slots, (((len(feature.times) - 1,), ()) if "times" in given else ((),))
 
     def _position(self, label: str, feature: Source | Well) -> dict[str, Slot]:
         return {
@@ -226,6 +197,10 @@ class Site:
 
     def _source(self, name: str, source: Source) -> Part:
         label = f"Source {name!r}"
+        if given := [n for n in _FOR_DECKS if getattr(source, n) is not None]:
+            raise ValueError(f"{label} has {given}, which only your own model can use. Omit them.")
+        if source.x is None or source.y is None:
+            raise ValueError(f"{label} needs a position. Give x and y.")
         if (source.rate is None) == (source.concentration is None):
             raise ValueError(f"{label} needs either a rate or a concentration.")
         if source.rate is None:
@@ -236,7 +211,7 @@ class Site:
         else:
             kind, unit, size = "rate", source.unit, np.zeros(2)
             conversion = factor(unit, f"{self.mass_unit}/{self.time_unit}") / self.mass_per_volume
-        slots, shapes = self._schedule(label, source)
+        slots, shapes = schedule_slots(label, source, self.clock)
         strength = getattr(source, kind)
         slots[kind] = Slot(f"{kind} of {label}", strength, shapes, unit, "0 or more", rate_of=name)
         slots["size"] = Slot(
@@ -250,7 +225,7 @@ class Site:
 
     def _well(self, name: str, well: Well) -> Part:
         label = f"Well {name!r}"
-        slots, shapes = self._schedule(label, well)
+        slots, shapes = schedule_slots(label, well, self.clock)
         unit = f"{self.length_unit}3/{self.time_unit}"
         slots["rate"] = Slot(f"rate of {label}", well.rate, shapes, unit)
         if well.concentration is not None:
@@ -313,17 +288,14 @@ class Site:
             )
         if not mask.any() or (mask & ~self.grid.active).any():
             raise ValueError(f"{label} has no cells, or lies in inactive ones. Give active cells.")
-        slots, shapes = self._schedule(label, boundary)
+        slots, shapes = schedule_slots(label, boundary, self.clock)
         if "times" in slots:
             first, last = slots["times"].known[[0, -1]]
-            unknown = {index % len(boundary.times) for _, index in slots["times"].unknowns}
-            if (
-                first > 0
-                or last < self.duration * (1 - 1e-9)
-                or unknown & {0, len(boundary.times) - 1}
-            ):
+            ends = {0, len(slots["times"].known) - 1}
+            unknown_end = any(index in ends for _, index in slots["times"].unknowns)
+            if first > 0 or last < self.duration * (1 - 1e-9) or unknown_end:
                 raise ValueError(f"{label}: times must cover the simulation, {self.span()}.")
-        head = self._where(mask, boundary.head)
+        head = _where(mask, boundary.head)
         slots["head"] = Slot(f"head of {label}", head, (*shapes, mask.shape), self.length_unit)
         return Part(name, label, slots, mask=mask)
 
@@ -331,7 +303,7 @@ class Site:
         """Refuse a bad position or date now, if it does not have to wait for a run."""
         known = {name: slot.known for name, slot in part.slots.items() if not slot.unknowns}
         if "x" in known and "y" in known:
-            self.grid.locate(known["x"], known["y"], [part.label])
+            self.grid.cells_at(known["x"], known["y"], [part.label])
         if (start := np.min(known.get("times", known.get("start", 0)))) >= self.duration:
             raise ValueError(
                 f"{part.label} starts at {self.clock.labels(start)}, outside the simulation, "
@@ -344,7 +316,14 @@ def outer_edge(active: np.ndarray) -> np.ndarray:
     return active & ~ndimage.binary_erosion(ndimage.binary_fill_holes(active))
 
 
-def _named(features: Any, kind: type) -> list[tuple[str, Any]]:
+def _where(used: np.ndarray, given: Any) -> Any:
+    """`given`, with a valid number in the cells where an array's value has no meaning."""
+    if np.shape(np.array(given, object) if isinstance(given, list) else given) != used.shape:
+        return given
+    return np.where(used, given, np.asarray(given)[used][0])
+
+
+def _named[Feature](features: Any, kind: type[Feature]) -> list[tuple[str, Feature]]:
     features = list(features) if isinstance(features, list | tuple) else [features]
     for feature in features:
         if not isinstance(feature, kind):

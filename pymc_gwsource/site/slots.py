@@ -27,7 +27,7 @@ class Slot:
     Args:
         label: What errors call it.
         given: A number, an array, an `Unknown`, or a list of numbers and unknowns.
-        shapes: The shapes that it may have. A lone `Unknown` takes the first.
+        shapes: The shapes that it may have. A lone `Unknown` takes the first, or a grid's.
         unit: For labels.
         rule: The values that it may take, as a key of `_RULES`.
         positive: It acts by ratios, as K does.
@@ -51,7 +51,10 @@ class Slot:
         self.positive, self.rate_of = positive, rate_of
         #: Pairs of an input's name and the index of the entries that it fills.
         self.unknowns: list[tuple[str, Any]] = []
+        #: The shape of the grid, if this is a lone `Unknown` that may have a value per cell.
+        self.per_cell: tuple[int, ...] | None = None
         if isinstance(given, Unknown):
+            self.per_cell = next((shape for shape in shapes if len(shape) == 2), None)
             self.unknowns, given = [(given.name, ...)], np.ones(shapes[0])
         elif isinstance(given, list | tuple):
             self.unknowns = [(v.name, i) for i, v in enumerate(given) if isinstance(v, Unknown)]
@@ -73,15 +76,28 @@ class Slot:
             raise ValueError(f"{label} has shape {self.known.shape}, but must be {allowed}.")
         self._check(self.known, label)
 
-    def fill(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+    def shape_in(self, values: Values) -> tuple[int, ...]:
+        return values[self.unknowns[0][0]].shape if self.per_cell else self.known.shape
+
+    def fill(self, values: Values) -> np.ndarray:
         """The numbers, with each unknown taken from `values`."""
         if not self.unknowns:
             return self.known
-        result = self.known.copy()
+        result = np.empty(self.shape_in(values)) if self.per_cell else self.known.copy()
         for name, index in self.unknowns:
             self._check(values[name], f"Input {name!r} ({self.label})")
             result[index] = values[name]
         return result
+
+    def pull(self, values: Values, worth: np.ndarray, gradients: dict[str, np.ndarray]) -> None:
+        """The reverse of `fill`: add the derivatives by the numbers to those by the inputs.
+
+        `worth` has a leading axis of results, and may list the uses of a single number.
+        """
+        if worth.ndim > 1 and not self.shape_in(values):
+            worth = worth.sum(axis=1)
+        for name, index in self.unknowns:
+            gradients[name] = gradients.get(name, 0.0) + worth[:, index]
 
     def _check(self, value: np.ndarray, label: str) -> None:
         valid = np.isfinite(value) & _RULES[self.rule](value)

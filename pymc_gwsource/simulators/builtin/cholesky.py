@@ -5,14 +5,35 @@ called from a compiled time loop, and takes longer to factor a small grid than a
 """
 
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from .layout import index, kernel
+from .layout import allocating_entry_point, index, kernel
 
 
-@lru_cache(maxsize=8)
+class Pattern(NamedTuple):
+    """Where the factor has entries. Unknowns are numbered in their order of elimination."""
+
+    #: Each unknown's position in a padded vector.
+    cells: np.ndarray
+    #: Its northern, western, eastern and southern neighbour; past the last unknown if none.
+    neighbours: np.ndarray
+    #: Its parent in the elimination tree.
+    parent: np.ndarray
+    #: Where its column starts.
+    starts: np.ndarray
+
+
+class Factor(NamedTuple):
+    """L by columns, and the inverse of D."""
+
+    starts: np.ndarray
+    rows: np.ndarray
+    lower: np.ndarray
+    inverse: np.ndarray
+
+
 def dissection_order(rows: int, columns: int) -> np.ndarray:
     """Cells in nested-dissection order, which keeps the factor's size near n log n."""
 
@@ -31,10 +52,9 @@ def dissection_order(rows: int, columns: int) -> np.ndarray:
     return order(rows, columns)
 
 
-@kernel
-def analyse(cells: np.ndarray, size: int, width: Any) -> tuple[np.ndarray, ...]:
-    """For unknowns at these positions: their earlier neighbours, elimination tree and columns."""
-    count, stride = cells.size, np.int64(width)
+@allocating_entry_point
+def analyse(cells: np.ndarray, size: int, width: int) -> Pattern:
+    count = cells.size
     rank = np.empty(size, np.int64)
     rank[:] = count
     for k in range(count):
@@ -43,7 +63,7 @@ def analyse(cells: np.ndarray, size: int, width: Any) -> tuple[np.ndarray, ...]:
     seen, starts = np.empty(count, np.int64), np.zeros(count + 1, np.int64)
     for k in range(count):
         parent[k], seen[k] = count, k
-        for side, offset in enumerate((-stride, -1, 1, stride)):
+        for side, offset in enumerate((-width, -1, 1, width)):
             j = neighbours[k, side] = rank[cells[k] + offset]
             while j < k and seen[j] != k:
                 parent[j], seen[j] = min(parent[j], k), k
@@ -51,20 +71,15 @@ def analyse(cells: np.ndarray, size: int, width: Any) -> tuple[np.ndarray, ...]:
                 j = parent[j]
     for k in range(count):
         starts[k + 1] += starts[k]
-    return neighbours, parent, starts
+    return Pattern(cells, neighbours, parent, starts)
 
 
-@kernel
+@allocating_entry_point
 def factorise(
-    cells: np.ndarray,
-    pattern: Any,
-    diagonal: np.ndarray,
-    east: np.ndarray,
-    south: np.ndarray,
-    width: Any,
-) -> tuple[np.ndarray, ...]:
+    pattern: Pattern, diagonal: np.ndarray, east: np.ndarray, south: np.ndarray, width: int
+) -> Factor:
     """Factor the matrix with this diagonal and minus these conductances, one row at a time."""
-    neighbours, parent, starts = pattern
+    cells, neighbours, parent, starts = pattern
     count = cells.size
     rows, lower = np.empty(starts[count], np.uint32), np.empty(starts[count])
     inverse, work = np.empty(count), np.zeros(count)
@@ -76,7 +91,7 @@ def factorise(
     for k in range(count):
         i, top = cells[k], count
         seen[k], ends[k] = k, starts[k]
-        for side, link in enumerate((south[i - np.int64(width)], east[i - 1], east[i], south[i])):
+        for side, link in enumerate((south[i - width], east[i - 1], east[i], south[i])):
             j, length = neighbours[k, side], 0
             if j < k:
                 work[j] = -link
@@ -96,11 +111,11 @@ def factorise(
             pivot -= value * value * inverse[j]
             ends[j] += 1
         inverse[k] = 1 / pivot
-    return starts, rows, lower, inverse
+    return Factor(starts, rows, lower, inverse)
 
 
 @kernel
-def substitute(factor: Any, values: np.ndarray) -> None:
+def substitute(factor: Factor, values: np.ndarray) -> None:
     """Replace a right-hand side with the solution."""
     starts, rows, lower, inverse = factor
     for k in range(values.size):

@@ -1,42 +1,73 @@
-"""How the kernels lay a grid out in memory.
+"""How the kernels are compiled, and how they lay a grid out in memory.
 
-A field is one flat vector with an empty row above and below the grid and an empty cell after
+A field is one flat vector with two empty rows above and below the grid and an empty cell after
 each row, so that cell i has the neighbours i ± 1 and i ± width and loops need no edge cases.
 A face is stored with the cell to its west or north. Indices are unsigned, because numba's check
 for negative ones would stop the loops from being vectorised.
 """
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba import njit
 
+from ..base import digest
+
 # Reordering sums and fusing multiplications is allowed; assuming that there are no NaNs is not.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
-entry_point = njit(cache=True, **_OPTIONS)
+allocating_entry_point = njit(cache=True, **_OPTIONS)
+# These work on arrays that NumPy made, and so need not count references.
+entry_point = njit(cache=True, _nrt=False, **_OPTIONS)
 # Compiled into the entry point that calls it, and cached with that.
-kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)
+#: An unsigned integer, which NumPy's type stubs would not let `range` take.
+type Index = Any
 index: Any = np.uint64
 ONE = index(1)
 
 
-@kernel
-def padded(field: np.ndarray) -> np.ndarray:
+def source_digest(*modules: str) -> str:
+    """For an entry point's signature, because numba's cache notices edits to its own file only."""
+    return digest(*(Path(__file__).with_name(f"{name}.py").read_bytes() for name in modules))
+
+
+def padded(field: np.ndarray, outside: float = 0.0) -> np.ndarray:
     rows, columns = field.shape
-    result = np.zeros((rows + 2) * (columns + 1))
-    for row in range(rows):
-        for column in range(columns):
-            result[(row + 1) * (columns + 1) + column] = field[row, column]
-    return result
+    result = np.full((rows + 4, columns + 1), outside)
+    result[2:-2, :-1] = field
+    return result.ravel()
+
+
+def cropped(vectors: np.ndarray, columns: int) -> np.ndarray:
+    """The inverse of `padded`, on the last axis."""
+    return vectors.reshape(*vectors.shape[:-1], -1, columns + 1)[..., 2:-2, :-1]
+
+
+def positions(cells: np.ndarray, columns: int) -> np.ndarray:
+    """Where the cells with these flat indices of the grid lie in a padded vector."""
+    return (cells + cells // columns + 2 * (columns + 1)).astype(index)
 
 
 @kernel
-def position(cell: int, width: Any) -> Any:
-    """Where the cell with this flat index of the grid lies in a padded vector."""
-    return cell + cell // (np.int64(width) - 1) + np.int64(width)
+def inner(vector: np.ndarray, width: Index) -> range:
+    """The positions between the empty rows."""
+    return range(width + width, index(vector.size) - width - width)
 
 
 @kernel
-def inner(vector: np.ndarray, width: Any) -> range:
-    """The positions between the two empty rows."""
-    return range(width, index(vector.size) - width)
+def fill(target: np.ndarray, value: float) -> None:
+    for i in range(target.size):
+        target[i] = value
+
+
+@kernel
+def copy(target: np.ndarray, source: np.ndarray) -> None:
+    for i in range(target.size):
+        target[i] = source[i]
+
+
+@kernel
+def add(target: np.ndarray, weight: float, source: np.ndarray) -> None:
+    for i in range(target.size):
+        target[i] += weight * source[i]

@@ -1,0 +1,147 @@
+"""Steps the adjoint back through time, for several cotangents at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..discrete import Probes
+from .chain_rule import (
+    Worth,
+    pull_cells,
+    pull_dispersion,
+    pull_flow,
+    pull_fluxes,
+    pull_held,
+    pull_stresses,
+)
+from .discretise import Equations
+from .flow import Flow, update_faces
+from .layout import add, copy, entry_point, fill, inner, kernel, source_digest
+from .march import SOURCE, Schedule, Solution, Tape
+from .solve import SLOW, Solver, factor_incompletely, iteration_for
+from .transport import Transport, apply_stresses, follow_flow, hold
+from .transposed import Transposed, linearise, transposed_imbalance
+
+_SOURCE = SOURCE + source_digest("transposed", "chain_rule")
+_converge = iteration_for(transposed_imbalance)
+
+
+class Cotangents(NamedTuple):
+    """What each probe is worth, and how far each row has been carried back."""
+
+    probes: Probes
+    #: Where each step's probes start.
+    starts: np.ndarray
+    seeds: np.ndarray
+    #: The steps since a concentration was last probed; -1 as long as none has been.
+    age: np.ndarray
+    #: The worth of the present concentrations, through later steps.
+    carried: np.ndarray
+    #: The adjoints of the last three steps.
+    recent: np.ndarray
+    #: The adjoint, summed over the steps of each interval, if there are any; each step's interval.
+    summed: np.ndarray
+    interval: np.ndarray
+
+
+@kernel
+def _load_field(flow: Flow, tape: Tape, step: int, fall: np.ndarray) -> None:
+    row = min(step - tape.first, tape.head.shape[0] - 1)
+    head, before = tape.head[row], tape.head[max(row - 1, 0)]
+    for i in inner(head, flow.width):
+        flow.head[i], fall[i] = head[i], before[i] - head[i]
+        flow.released[i] = flow.capacity[i] * fall[i]
+    update_faces(flow)
+
+
+@kernel
+def _seed(rows: Cotangents, k: int, step: int, head: np.ndarray) -> None:
+    """Add the worth of this step's probes."""
+    for probe in range(rows.starts[step], rows.starts[step + 1]):
+        i, seed = rows.probes.cells[probe], rows.seeds[k, probe]
+        if rows.probes.is_head[probe]:
+            head[i] += seed
+        elif seed:
+            rows.carried[k, i] += seed
+            rows.age[k] = 0
+
+
+@kernel
+def _guess(t: Transport, recent: np.ndarray, age: int) -> None:
+    """Continue the last steps' adjoints, as far as no probe has disturbed them."""
+    adjoint, old, older = recent[0], recent[1], recent[2]
+    slope, bend = 1.0 if age > 1 else 0.0, 1.0 if age > 2 else 0.0
+    for i in inner(adjoint, t.width):
+        now = adjoint[i]
+        guess = now + slope * (now - old[i]) + bend * (now - 2 * old[i] + older[i])
+        adjoint[i], older[i], old[i] = guess * t.free[i], old[i], now
+
+
+@entry_point
+def retreat(
+    equations: Equations,
+    schedule: Schedule,
+    solver: Solver,
+    transposed: Transposed,
+    tape: Tape,
+    last: int,
+    solution: Solution,
+    rows: Cotangents,
+    worth: Worth,
+    scratch: np.ndarray,
+    exchange: np.ndarray,
+    source: str = _SOURCE,
+) -> int:
+    """Go back from step `last` to the tape's first. Returns the step that failed, or 0.
+
+    The flow's adjoint is solved in step 0, and in the steps that `schedule` marks as stressed.
+    """
+    flow, t, x, y = equations
+    fall, released, water, spare = scratch[0], scratch[1], scratch[2], scratch[3:]
+    slowest = 0
+    for step in range(last, tape.first if tape.first else -1, -1):
+        new_field = step == last or schedule.stressed[step + 1]
+        if new_field:
+            _load_field(flow, tape, step, fall)
+            follow_flow(t, x, y)
+        c, old = tape.concentration[step - tape.first], tape.concentration[step - tape.first - 1]
+        if step:
+            apply_stresses(t, flow, step)
+            hold(t, x, y, step, spare[0], exchange)
+            if step == last or schedule.switched[step + 1] or (new_field and slowest > SLOW):
+                factor_incompletely(t, x, y, solver.lu, -1.0)
+            linearise(t, transposed, c)
+        slowest = 0
+        for k in range(rows.age.size):
+            _seed(rows, k, step, worth.cells.head[k])
+            adjoint, carried = rows.recent[k, 0], rows.carried[k]
+            if step and rows.age[k] >= 0:
+                copy(transposed.worth, carried)
+                _guess(t, rows.recent[k], rows.age[k])
+                iterations = _converge(transposed, solver, adjoint)
+                if not iterations:
+                    return step
+                slowest = max(iterations, slowest)
+                rows.age[k] += 1
+                pull_fluxes(x, worth.x, k, transposed.by_x.carried, y.gradient, c, adjoint, t.width)
+                pull_fluxes(y, worth.y, k, transposed.by_y.carried, x.gradient, c, adjoint, t.width)
+                pull_cells(t, worth.cells, k, c, old, adjoint)
+                pull_stresses(t, flow, worth, k, step, c, adjoint)
+                if t.held.cells.size:
+                    transposed_imbalance(transposed, adjoint, solver.change)
+                    added = solution.added[step]
+                    pull_held(t, x, y, worth, k, step, c, adjoint, solver.change, exchange, added)
+                if rows.summed.shape[1]:
+                    add(rows.summed[k, rows.interval[step]], np.float64(1), adjoint)
+                for i in inner(c, t.width):
+                    carried[i] = adjoint[i] * (t.storage[i] + t.shrinkage[i] * flow.released[i])
+            if step == 0 or schedule.stressed[step]:
+                fill(released, 0.0)
+                if step:
+                    for i in inner(c, t.width):
+                        released[i] = adjoint[i] * old[i] * t.shrinkage[i]
+                        worth.cells.shrinkage[k, i] += adjoint[i] * old[i] * flow.released[i]
+                pull_dispersion(t, x, y, worth, k, spare)
+                factor = schedule.later if step else schedule.steady
+                pull_flow(flow, factor, worth, k, step, fall, released, water)
+    return 0
