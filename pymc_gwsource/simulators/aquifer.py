@@ -98,6 +98,7 @@ class AquiferSimulator(BaseSimulator):
     points: pd.DataFrame
     runs_in_threads = True
     tolerance = TOLERANCE
+    failures = 0
 
     def __init__(
         self, aquifer: Aquifer, points: Any, engine: str, refine: int, mf6: Any, timeout: float

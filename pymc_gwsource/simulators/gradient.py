@@ -41,6 +41,8 @@ class Linearisation(Protocol):
 class DifferentiableSimulator(Protocol):
     #: `linearise` gives the derivatives of this simulator's own predictions.
     differentiable: bool
+    #: How often a run or its gradient has failed within a PyMC model, in this process.
+    failures: int
 
     def linearise(self, /, **numbers: ArrayLike) -> Linearisation:
         """One forward run. It fails as `run` does."""

@@ -1,0 +1,85 @@
+"""The built-in engine as a differentiable Op."""
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+
+import pymc_gwsource as gw
+
+QUIET = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 0}
+
+
+def small_simulator(K=10):
+    aquifer = gw.Aquifer(
+        grid=gw.Grid(3, 6, 20),
+        thickness=10,
+        K=K,
+        porosity=0.25,
+        longitudinal_dispersivity=10,
+        transverse_dispersivity=2,
+        heads=[gw.FixedHead("west", 21), gw.FixedHead("east", 20)],
+        sources=[gw.Source(30, 30, rate=gw.Unknown("rate"), unit="g/d")],
+        end=200,
+        steps=4,
+    )
+    return aquifer.simulator({"x": [55, 75], "y": [30, 38], "time": 200})
+
+
+def test_a_value_and_its_gradient_share_one_run():
+    simulator = small_simulator(gw.Unknown("K"))
+    linearise, runs = simulator.linearise, []
+    simulator.linearise = lambda **numbers: runs.append(1) or linearise(**numbers)
+    K, rate = pt.matrix("K"), pt.scalar("rate")
+    cost = (simulator(K=K, rate=rate) ** 2).sum()
+    both = pytensor.function([K, rate], [cost, *pt.grad(cost, [K, rate])], mode="FAST_COMPILE")
+    field = np.random.default_rng(0).uniform(5, 20, (3, 6))
+    value, by_K, by_rate = both(field, 3.0)
+    assert len(runs) == 1
+    assert by_rate == pytest.approx(2 * value / 3, rel=1e-5)  # the plume is proportional to it
+    up, down = (both(field + step * np.eye(3, 6), 3.0)[0] for step in (1e-3, -1e-3))
+    assert np.trace(by_K) == pytest.approx((up - down) / 2e-3, rel=1e-3)
+
+
+@pytest.fixture(scope="module")
+def half_normal():
+    """A normal posterior centred on a rate of 0, below which the engine refuses to run."""
+    simulator = small_simulator()
+    response = simulator.run(rate=1)
+    with pm.Model() as model:
+        rate = pm.Normal("rate", 0, 1, initval=1.5)
+        pm.Normal("c", simulator(rate=rate), response, observed=[0, 0])
+    return simulator, model, 3**-0.5
+
+
+@pytest.mark.filterwarnings("ignore:The simulator has failed", "ignore:.*fork")
+@pytest.mark.parametrize("sampler", ["pymc", "nutpie"])
+def test_chains_on_two_cores_outlive_failed_runs(half_normal, sampler):
+    simulator, model, sd = half_normal
+    before = simulator.failures
+    result = pm.sample(400, tune=100, chains=2, cores=2, nuts_sampler=sampler, model=model, **QUIET)
+    rate = result["posterior"]["rate"]
+    assert rate.min() >= 0
+    assert rate.mean() == pytest.approx(sd * (2 / np.pi) ** 0.5, abs=0.1)  # 3 sd at an ESS of 100
+    divergences = result["sample_stats"]["diverging"].sum()
+    assert divergences > 0
+    if sampler == "nutpie":  # its chains are threads of this process
+        assert simulator.failures - before >= divergences
+
+
+def test_a_failed_run_is_counted_and_says_why():
+    simulator = small_simulator()
+    with pytest.warns(UserWarning, match="failed 1 time.*'rate'.*0 or more"):
+        assert np.isnan(simulator(rate=-1.0).eval(mode="FAST_COMPILE")).all()
+    assert simulator.failures == 1
+
+
+def test_find_map_recovers_the_truth_from_exact_data():
+    simulator = small_simulator(gw.Unknown("K"))
+    data = simulator.run(K=14, rate=3)
+    with pm.Model():
+        predicted = simulator(K=pm.LogNormal("K", 2, 1), rate=pm.LogNormal("rate", 0, 1))
+        pm.Normal("c", predicted, 1e-3 * data, observed=data)
+        best = pm.find_MAP(jitter=False, return_inferencedata=True, progressbar=False)["posterior"]
+    np.testing.assert_allclose([best["K"].item(), best["rate"].item()], [14, 3], rtol=0.01)
