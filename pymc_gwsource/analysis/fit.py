@@ -1,6 +1,7 @@
 """A result, tied to its simulator and to the table that it observed."""
 
 import json
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -9,22 +10,28 @@ import xarray as xr
 
 from ..forward import flatten, inputs_from_json
 from ..likelihood.rows import checked_rows
-from ..simulators.base import BaseSimulator
+from ..simulators.base import BaseSimulator, SimulationError
 from ..site.matching import matching_points
 from ..site.points import as_points, points_from_coords, units_of
 from .same_simulator import is_described, refuse_other_inputs, refuse_other_predictions
 
+POSTERIOR, PRIOR = "simulator_inputs", "simulator_prior_inputs"
+MAX_FAILED = 0.1
+
 
 class Fit:
-    """What every answer starts from, however the draws were made."""
+    """What every answer starts from, however the draws were made.
+
+    A draw is known by its row: its position with the chains laid end to end.
+    """
 
     def __init__(
         self, result: xr.DataTree, simulator: BaseSimulator, table: pd.DataFrame | None
     ) -> None:
-        if not (isinstance(result, xr.DataTree) and "simulator_inputs" in result.children):
+        if not (isinstance(result, xr.DataTree) and POSTERIOR in result.children):
             raise TypeError("result lacks the simulator's inputs. Give the result of gw.invert.")
         self.result, self.simulator = result, simulator
-        record = result["simulator_inputs"].attrs
+        record = result[POSTERIOR].attrs
         self.inputs = inputs_from_json(record.get("inputs") or result["surrogate"].attrs["inputs"])
         #: The time that the inversion simulated, if the result says.
         self.duration: float | None = json.loads(record.get("duration", "null"))
@@ -34,8 +41,12 @@ class Fit:
         own = {} if simulator.points is None else units_of(simulator.points)
         #: The points of the inversion.
         self.points = as_points(points, units=own | units_of(points))
+        #: The rows of `gw.Measurements`, if the result holds them.
+        self.measurements: pd.DataFrame | None = None
+        if "measurements" in result.children:
+            self.measurements = result["measurements"].to_dataset().to_dataframe()
         #: The measurements in the simulator's units, each with its ``point``; or None.
-        self.observations = None if table is None else self._tied(pd.DataFrame(table))
+        self.observations = self._stored() if table is None else self._tied(pd.DataFrame(table))
 
     def _tied(self, table: pd.DataFrame) -> pd.DataFrame:
         if "value" not in table:
@@ -44,26 +55,89 @@ class Fit:
         rows = self.points.iloc[point].reset_index(drop=True)
         return checked_rows(table, rows).assign(point=point)
 
+    def _stored(self) -> pd.DataFrame | None:
+        if self.measurements is None or (self.measurements["point"] < 0).any():
+            return None
+        rows = self.measurements[["value", "sigma", "censored", "point"]].reset_index(drop=True)
+        return self.points.iloc[rows["point"]].reset_index(drop=True).join(rows)
+
     def confirm(self) -> None:
         """Make sure of the simulator, which costs one run unless the result's record settles it."""
-        if not self._confirmed:
-            refuse_other_predictions(self.simulator, self.result, self.inputs)
-            self._confirmed = True
+        # A surrogate that failed its check is no measure of any simulator.
+        if not self._confirmed and self.checks["passed"].get("simulator", True):
+            row = self.central_row
+            if self.grid_error is not None:
+                row = int(np.abs(self.grid_error).argmin())
+            [values] = self.values(np.array([row]))
+            spread = self.fitted.std(axis=0)
+            refuse_other_predictions(self.simulator, values, self.points, self.fitted[row], spread)
+        self._confirmed = True
 
-    def rows(self, count: int, group: str = "simulator_inputs") -> np.ndarray:
-        """The positions of up to `count` draws, spread evenly over the chains laid end to end."""
-        size = self.result[group].sizes["chain"] * self.result[group].sizes["draw"]
-        return np.linspace(0, size - 1, min(count, size)).round().astype(int)
+    def unit_of(self, quantity: str) -> str:
+        return self.simulator.unit_of(quantity) or units_of(self.points).get(quantity, "")
 
-    def input_draws(self, count: int, group: str = "simulator_inputs") -> np.ndarray:
-        """The flattened inputs at `rows`."""
-        rows = self.rows(count, group)
-        return flatten(self.inputs, {n: at_rows(self.result[group][n], rows) for n in self.inputs})
+    def rows(self, count: int, group: str = POSTERIOR) -> np.ndarray:
+        return evenly(self.result[group], count)
+
+    def values(self, rows: np.ndarray, group: str = POSTERIOR) -> Iterator[dict[str, np.ndarray]]:
+        """The simulator's inputs by name, draw by draw."""
+        draws = {name: at_rows(self.result[group][name], slice(None)) for name in self.inputs}
+        return ({name: each[row] for name, each in draws.items()} for row in rows)
+
+    def vectors(self, rows: np.ndarray) -> np.ndarray:
+        """The simulator's inputs, flattened, with a row per draw."""
+        group = self.result[POSTERIOR]
+        return flatten(self.inputs, {name: at_rows(group[name], rows) for name in self.inputs})
 
     @cached_property
     def fitted(self) -> np.ndarray:
         """The predictions, by draw and point."""
         return at_rows(self.result["simulator_output"]["output"], slice(None))
+
+    @cached_property
+    def central_row(self) -> int:
+        """The draw whose predictions are nearest to their mean."""
+        spread = self.fitted.std(axis=0)
+        scores = (self.fitted - self.fitted.mean(axis=0)) / np.where(spread, spread, 1)
+        return int(np.square(scores).sum(axis=1).argmin())
+
+    @cached_property
+    def grid_error(self) -> np.ndarray | None:
+        """For each draw, the multiple of a halved grid's change that its predictions got."""
+        stats = self.result.children.get("sample_stats", xr.DataTree())
+        return at_rows(stats["grid_error"], slice(None)) if "grid_error" in stats else None
+
+    @cached_property
+    def checks(self) -> pd.DataFrame:
+        table = self.result["checks"].to_dataset().to_dataframe()
+        table["checked"] = table.get("checked", True)
+        return table[["passed", "checked", "message"]].astype({"passed": bool, "checked": bool})
+
+    @cached_property
+    def predictive(self) -> np.ndarray | None:
+        """New samples by draw and point, from the variables that observed the table's values."""
+        if self.observations is None or "posterior_predictive" not in self.result.children:
+            return None
+        rows = self.observations if self.measurements is None else self.measurements
+        parts = [rows] if "variable" not in rows else [each for _, each in rows.groupby("variable")]
+        draws = None
+        for name, observed in self.result["observed_data"].data_vars.items():
+            for part in parts:
+                same = observed.shape == (len(part),) and np.allclose(
+                    observed, part["value"], atol=0
+                )
+                if same and (part["point"] >= 0).all():
+                    found = at_rows(self.result["posterior_predictive"][str(name)], slice(None))
+                    if draws is None:
+                        draws = np.full((len(found), len(self.points)), np.nan)
+                    draws[:, part["point"]] = found
+        return draws
+
+
+def evenly(draws: xr.DataArray | xr.DataTree, count: int) -> np.ndarray:
+    """The rows of up to `count` draws, spread evenly over all chains."""
+    size = draws.sizes["chain"] * draws.sizes["draw"]
+    return np.linspace(0, size - 1, min(count, size)).round().astype(int)
 
 
 def at_rows(draws: xr.DataArray | xr.DataTree, rows: np.ndarray | slice) -> np.ndarray:
@@ -71,3 +145,11 @@ def at_rows(draws: xr.DataArray | xr.DataTree, rows: np.ndarray | slice) -> np.n
     assert isinstance(draws, xr.DataArray)
     values = draws.transpose("chain", "draw", ...).to_numpy()
     return values.reshape(-1, *values.shape[2:])[rows]
+
+
+def refuse_failures(messages: list[str], runs: int, allowed: float = MAX_FAILED) -> None:
+    if len(messages) > allowed * runs:
+        raise SimulationError(
+            f"{len(messages)} of {runs} runs failed, so the rest would give a biased answer. "
+            f"One said: {messages[0]}"
+        )

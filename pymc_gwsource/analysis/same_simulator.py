@@ -1,6 +1,7 @@
 """Refuses a simulator that did not make the result, whose answers would look sound and be wrong."""
 
 import json
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,14 +9,13 @@ import xarray as xr
 
 from ..forward import Input, Inputs
 from ..simulators.base import BaseSimulator, SimulationError
-from ..site.points import points_from_coords
 from ..site.units import conversion
 
 # Of the predictions' size. A longer run has other time steps, which move them a little.
 _TOLERANCE = 0.05
 _REPAIR = (
     "Give gw.Answers the model's own simulator, or the same site with a later end and time steps "
-    "of the same length. For a changed site, use answers.scenarios."
+    "of the same length. For a changed site, use answers.what_if."
 )
 
 
@@ -52,26 +52,18 @@ def is_described(simulator: BaseSimulator, result: xr.DataTree) -> bool:
     return bool(now["fingerprint"]) and now["fingerprint"] == then.get("fingerprint")
 
 
-def refuse_other_predictions(simulator: BaseSimulator, result: xr.DataTree, inputs: Inputs) -> None:
-    """One run at a posterior draw must repeat the predictions that the result holds for it."""
-    checks = result["checks"].to_dataset()["passed"].to_series()
-    if not checks.get("simulator", True):
-        return  # the stored predictions are a surrogate's, and are known to be off
-    stored = result["simulator_output"]["output"]
-    fitted = stored.to_numpy().reshape(-1, stored.shape[-1])
-    spread = fitted.std(axis=0)
-    distance = np.square((fitted - fitted.mean(axis=0)) / np.where(spread, spread, 1)).sum(axis=1)
-    if "grid_error" in result["sample_stats"]:
-        distance = np.abs(result["sample_stats"]["grid_error"].to_numpy().ravel())
-    row = int(distance.argmin())
-    draw = result["simulator_inputs"].isel(
-        dict(zip(("chain", "draw"), divmod(row, stored.shape[1]), strict=True))
-    )
-    points = points_from_coords(result["simulator_output"])
+def refuse_other_predictions(
+    simulator: BaseSimulator,
+    values: Mapping[str, np.ndarray],
+    points: pd.DataFrame,
+    stored: np.ndarray,
+    spread: np.ndarray,
+) -> None:
+    """A run at one draw must repeat its `stored` predictions, give or take their `spread`."""
     if not (simulator.points is None or _same_points(simulator.points, points)):
         simulator = simulator.at(points)
     try:
-        found = simulator.run(**{name: draw[name].to_numpy() for name in inputs})
+        found = simulator.run(**values)
     except SimulationError as error:
         raise SimulationError(f"The simulator fails at a draw of the result: {error}") from None
     if found.size != len(points):
@@ -80,7 +72,7 @@ def refuse_other_predictions(simulator: BaseSimulator, result: xr.DataTree, inpu
             f"{len(points)}. {_REPAIR}"
         )
     for quantity, rows in points.groupby("quantity").indices.items():
-        wanted = fitted[row, rows]
+        wanted = stored[rows]
         size = np.linalg.norm(wanted - wanted.mean() if quantity == "head" else wanted)
         miss = np.linalg.norm(found[rows] - wanted)
         if miss > _TOLERANCE * size + np.linalg.norm(spread[rows]) + 1e-9 * np.abs(wanted).max():
@@ -88,7 +80,7 @@ def refuse_other_predictions(simulator: BaseSimulator, result: xr.DataTree, inpu
             raise ValueError(
                 f"This is not the result's simulator: for one of the result's draws it gives a "
                 f"{quantity} of {found[worst]:.4g} at well {points['well'][worst]!r}, where the "
-                f"result holds {fitted[row, worst]:.4g}. {_REPAIR}"
+                f"result holds {stored[worst]:.4g}. {_REPAIR}"
             )
 
 
