@@ -20,7 +20,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
 
 import pymc_gwsource as gw
-from pymc_gwsource.inference.misfit import misfit
+from pymc_gwsource.checks.misfit import misfit
 
 WELLS = 8
 UNKNOWNS = ["mass", "velocity", "dispersivity"]

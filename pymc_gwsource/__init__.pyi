@@ -2,8 +2,8 @@ from . import cases as cases
 from .analysis.answers import Answers as Answers
 from .forward import Input as Input
 from .inference.check import check as check
-from .inference.invert import InversionError as InversionError
 from .inference.invert import invert as invert
+from .inference.method import InversionError as InversionError
 from .likelihood.measurements import Measurements as Measurements
 from .observations import read_observations as read_observations
 from .runs.design import run_design as run_design

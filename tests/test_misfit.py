@@ -10,7 +10,7 @@ import pytest
 from scipy import optimize
 
 import pymc_gwsource as gw
-from pymc_gwsource.inference.misfit import misfit
+from pymc_gwsource.checks.misfit import misfit
 from pymc_gwsource.ops import INTERPRETED
 
 POINTS = pd.DataFrame({"well": np.repeat(list("ABCD"), 20), "time": np.tile(np.arange(20.0), 4)})

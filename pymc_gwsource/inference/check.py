@@ -1,42 +1,23 @@
 """`gw.check`: verdicts on any posterior."""
 
-from typing import Any
+from concurrent.futures import Executor
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
+from ..checks.agreement import CHECK_DRAWS, agreement, failing_region, log_weights, trained_range
+from ..checks.convergence import convergence
+from ..checks.misfit import fit_verdict
+from ..checks.verdicts import Verdicts, not_checked
 from ..forward import flatten, unflatten
 from ..ops import SimulatorOp
 from ..runs.runner import Runner
-from ..runs.store import Run
 from ..simulators.base import BaseSimulator
 from ..surrogates.files import load_surrogate
-from . import verdicts
-from .graph import CutModel, forward_call, prior_inputs
-from .misfit import misfit
-from .verdicts import CHECK_DRAWS, Verdict, Verdicts
+from .cut_model import GRID_ERROR, CutModel, forward_call, prior_inputs
 
 _MAX_DRAWS_PER_CHAIN = 250
-
-
-def log_weights(cut: CutModel, u: np.ndarray, runs: list[Run], y: np.ndarray) -> np.ndarray:
-    """The simulator's log density at each row of `u`, less that given predictions `y`."""
-    weights = np.full(len(runs), np.nan)
-    if good := [i for i, run in enumerate(runs) if run.output is not None]:
-        simulated = np.array([runs[i].output for i in good])
-        if simulated.shape[1] != y.shape[1]:
-            raise ValueError(
-                f"The simulator gives {simulated.shape[1]} values and the surrogate "
-                f"{y.shape[1]}. Give the simulator that the surrogate was trained on."
-            )
-        weights[good] = cut.logp_at(u[good], simulated) - cut.logp_at(u[good], y[good])
-    return weights
-
-
-def fit_verdict(idata: xr.DataTree, model: pm.Model, y: np.ndarray, points: Any) -> list[Verdict]:
-    wells = misfit(idata, model, y, points)
-    return [] if wells is None else [verdicts.fit(wells)]
 
 
 def check(
@@ -45,7 +26,7 @@ def check(
     simulator: BaseSimulator | None = None,
     *,
     random_seed: int | None = None,
-    executor: Any = None,
+    executor: Executor | None = None,
     progressbar: bool = True,
 ) -> Verdicts:
     """Judge a posterior: converged, inside the trained range, true to the simulator and the data.
@@ -65,8 +46,10 @@ def check(
     posterior = idata["posterior"].to_dataset()
     if missing := [rv.name for rv in model.free_RVs if rv.name not in posterior]:
         raise ValueError(f"The posterior lacks {missing}. Give the model that it came from.")
-    stats = idata["sample_stats"].to_dataset() if "sample_stats" in idata.children else None
-    found = verdicts.convergence(posterior[[rv.name for rv in model.free_RVs]], stats)
+    stats = idata["sample_stats"].to_dataset() if "sample_stats" in idata.children else xr.Dataset()
+    # A switch that the data have settled never moves, and that is no fault.
+    continuous = [rv.name for rv in model.free_RVs if rv.dtype.startswith("float")]
+    found = convergence(posterior[continuous], stats)
     if (node := forward_call(model)) is None:
         if simulator is not None:
             raise ValueError("The model calls no surrogate to compare with the simulator.")
@@ -78,35 +61,49 @@ def check(
         surrogate = load_surrogate(idata) if "surrogate" in idata.children else None
     else:
         surrogate = node.op.fitted.surrogate
+    if grid_error := GRID_ERROR in stats:
+        posterior[GRID_ERROR] = stats[GRID_ERROR]
     # Without a surrogate, every draw that is looked at costs a run.
     kept = _MAX_DRAWS_PER_CHAIN if surrogate else -(-CHECK_DRAWS // posterior.sizes["chain"])
-    idata = idata.isel(draw=slice(None, None, max(1, posterior.sizes["draw"] // kept)))
-    posterior = idata["posterior"].to_dataset()
-    shape = (posterior.sizes["chain"], posterior.sizes["draw"], -1)
+    posterior = posterior.isel(draw=slice(None, None, max(1, posterior.sizes["draw"] // kept)))
 
     if surrogate is None:
         assert simulator is not None
         inputs, x = prior_inputs(node, 1, rng)
-        size = node.op.size or simulator.run(**unflatten(inputs, x[0])).size
-        cut = CutModel(model, size)
-        with Runner(simulator, inputs, executor=executor, progressbar=progressbar) as runner:
-            runs = runner.run(cut.inputs_at(cut.unconstrained(posterior)))
-        found.append(verdicts.failing_region(runs))
-        if all(run.output is not None for run in runs):
-            y = np.array([run.output for run in runs])
-            found += fit_verdict(idata, model, y.reshape(shape), simulator.points)
-        return Verdicts(found)
+        size, points = (
+            node.op.size or simulator.run(**unflatten(inputs, x[0])).size,
+            simulator.points,
+        )
+    else:
+        inputs, size, points = surrogate.inputs, len(surrogate.points), surrogate.points
+    cut = CutModel(model, size, grid_error)
+    if grid_error:
+        cut.grid_change = idata["simulator_output"]["grid_change"].to_numpy()
+    u, settings = cut.unconstrained(posterior)
+    x = cut.given(settings).inputs_at(u)
 
-    cut = CutModel(model, len(surrogate.points))
-    u = cut.unconstrained(posterior)
-    x = cut.inputs_at(u)
-    y = surrogate.predict(x)
-    found.append(verdicts.trained_range(surrogate, x))
+    rows, runs = np.arange(len(u)), []
+    if surrogate is not None:
+        rows = rng.choice(rows, min(len(u), CHECK_DRAWS), replace=False)
     if simulator is not None:
-        rows = rng.choice(len(u), min(len(u), CHECK_DRAWS), replace=False)
-        inputs = {name: surrogate.inputs[name] for name in simulator.input_names(surrogate.inputs)}
-        with Runner(simulator, inputs, executor=executor, progressbar=progressbar) as runner:
-            runs = runner.run(flatten(inputs, unflatten(surrogate.inputs, x[rows])))
-        weights = log_weights(cut, u[rows], runs, y[rows])
-        found += verdicts.agreement(runs, weights, np.ones(len(rows)))
-    return Verdicts(found + fit_verdict(idata, model, y.reshape(shape), surrogate.points))
+        own = {name: inputs[name] for name in simulator.input_names(inputs)}
+        with Runner(simulator, own, executor=executor, progressbar=progressbar) as runner:
+            runs = runner.run(flatten(own, unflatten(inputs, x[rows])))
+
+    if surrogate is None:
+        found.append(failing_region(runs))
+        if any(run.output is None for run in runs):
+            return Verdicts([*found, not_checked("misfit", "some of its runs failed.")])
+        y = np.array([run.output for run in runs])
+    else:
+        y = surrogate.predict(x)
+        found.append(trained_range(surrogate, x))
+        if runs:
+            weights = log_weights(cut.given(settings[rows]), u[rows], runs, y[rows])
+            found += agreement(runs, weights, np.ones(len(rows)))
+        else:
+            found.append(not_checked("simulator", "give gw.check the simulator too."))
+    y = cut.corrected(u, y).reshape(posterior.sizes["chain"], posterior.sizes["draw"], size)
+    return Verdicts(
+        [*found, fit_verdict(xr.DataTree.from_dict({"posterior": posterior}), model, y, points)]
+    )

@@ -12,56 +12,84 @@ import xarray as xr
 from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
 
+from ..checks.misfit import fit_verdict
+from ..checks.verdicts import Verdict, Verdicts
+from ..forward import Inputs, inputs_to_json
+from ..likelihood.error_model import measurements_group
 from ..ops import INTERPRETED
-from ..runs.dataset import input_variables
+from ..runs.dataset import input_variables, points_or_default
 from ..site.points import points_to_coords
-from .check import fit_verdict
-from .graph import INPUTS, PREDICTIONS, CutModel
-from .learning import Learner
-from .rounds import Ledger, Outcome
-from .verdicts import Verdicts
+from .cut_model import GRID_ERROR, PREDICTIONS, CutModel
+from .ledger import Ledger
+from .method import Posterior
 
 FORMAT_VERSION = 1
 _SAMPLE = ("chain", "draw")
 _STAT_NAMES = {"logp": "lp", "depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
+_PRIOR_DRAWS, _FEWEST_DRAWS = 500, 100
+# Draws are thinned until the unknowns and inputs of all of them are this many numbers, and a
+# variable with over `_LARGE` elements is kept in single precision. A result stays near 100 MB.
+_MOST_VALUES, _LARGE = 15_000_000, 200
 
 
-def assemble(learner: Learner, ledger: Ledger, outcome: Outcome) -> xr.DataTree:
-    cut, surrogate, draws = learner.cut, outcome.surrogate, outcome.draws
-    x = outcome.x.reshape(*draws.mode.shape, -1)
-    y = surrogate.predict(x)
-    tree = _standard_groups(cut, draws.u, y, learner.rng)
-    labels = {name: tree["posterior"][name] for name in _SAMPLE}
-    stats = draws.stats.rename({old: new for old, new in _STAT_NAMES.items() if old in draws.stats})
-    tree["sample_stats"] = stats.drop_attrs().assign(mode=(_SAMPLE, draws.mode))
-    prior = learner.prior[None]
-    tree["prior"] = _named(cut, prior, np.broadcast_to(y[0, 0], (*prior.shape[:2], y.shape[-1])))
-    tree["simulator_inputs"] = xr.Dataset(input_variables(surrogate.inputs, x, _SAMPLE), labels)
-    tree["simulator_prior_inputs"] = xr.Dataset(
-        input_variables(surrogate.inputs, learner.density.inputs_at(learner.prior)[None], _SAMPLE)
-    )
-    tree["simulator_output"] = xr.Dataset(
-        {"output": ((*_SAMPLE, "point"), y)}, labels | points_to_coords(surrogate.points)
-    )
-    tree["surrogate"] = surrogate.to_dataset()
+def assemble(
+    cut: CutModel,
+    ledger: Ledger,
+    posterior: Posterior,
+    settings: np.ndarray,
+    verdicts: list[Verdict],
+    rng: np.random.Generator,
+) -> xr.DataTree:
+    """`settings` has the switches of each draw; `verdicts` are added to the method's own."""
+    simulator, inputs = ledger.runner.simulator, ledger.runner.inputs
+    points = points_or_default(simulator.points, cut.size)
+    chains, draws, unknowns = posterior.u.shape
+    room = max(_MOST_VALUES // (unknowns + sum(i.size for i in inputs.values())), _FEWEST_DRAWS)
+    kept = slice(None, None, -(-chains * draws // room))
+    u, y = posterior.u[:, kept], posterior.y[:, kept]
+    labels = {"chain": np.arange(chains), "draw": np.arange(u.shape[1])}
+    stats = posterior.stats.isel(draw=kept).drop_attrs().assign_coords(labels)
+    stats = stats.rename({old: new for old, new in _STAT_NAMES.items() if old in stats})
 
-    found = Verdicts(outcome.verdicts + fit_verdict(tree, cut.original, y, surrogate.points))
-    tree["checks"] = _as_dataset(found.table)
-    tested = np.reshape([run.inputs for run in outcome.runs], (-1, x.shape[-1]))
-    tree["check_runs"] = xr.Dataset(input_variables(surrogate.inputs, tested, ("run",))).assign(
-        log_weight=("run", outcome.log_weights)
-    )
+    at_draws = cut.given(settings[:, kept].reshape(u[..., 0].size, len(cut.setting)))
+    tree = _standard_groups(at_draws, u, y, rng)
+    tree["simulator_inputs"] = _inputs(at_draws, inputs, u).assign_coords(labels)
+    tree["simulator_inputs"].attrs = {"inputs": inputs_to_json(inputs)} | simulator.description()
+    prior, prior_settings = cut.joint_prior(y[0, 0], min(_PRIOR_DRAWS, room // 2), rng)
+    at_prior = cut.given(prior_settings)
+    typical = np.broadcast_to(y[0, 0], (1, len(prior), cut.size))
+    tree["prior"] = _stored(_named(at_prior, prior[None], typical))
+    tree["simulator_prior_inputs"] = _inputs(at_prior, inputs, prior[None])
+
+    y = cut.corrected(u, y)
+    output = xr.Dataset({"output": ((*_SAMPLE, "point"), y)}, labels | points_to_coords(points))
+    if cut.has_grid_error:
+        stats[GRID_ERROR] = _SAMPLE, u[..., -1]
+        output["grid_change"] = "point", cut.grid_change
+    tree["sample_stats"], tree["simulator_output"] = stats, output
+    for name, group in (
+        posterior.groups | {"measurements": measurements_group(cut.original)}
+    ).items():
+        if group is not None:
+            tree[name] = group
+
+    misfit = fit_verdict(tree, cut.original, y, points)
+    tree["checks"] = _as_dataset(Verdicts([*posterior.verdicts, *verdicts, misfit]).table)
     tree["rounds"] = _as_dataset(pd.DataFrame(ledger.rounds).rename_axis("round"))
+    failed = sum(run.output is None for run in ledger.runner.store.finished())
     tree.attrs = {
         "pymc_gwsource_version": version("pymc-gwsource"),
         "pymc_version": pm.__version__,
         "arviz_version": version("arviz"),
         "format_version": FORMAT_VERSION,
         "model": cut.original.str_repr(),
+        "approximate": int(posterior.approximate),
         "simulator_runs": ledger.total,
-        "new_simulator_runs": ledger.max_runs - ledger.left,
-        "failed_runs": sum(run.output is None for run in ledger.runner.store.finished()),
+        "new_simulator_runs": ledger.spent + ledger.runner.repeated_runs,
+        "failed_runs": failed + ledger.other_failures,
     }
+    if np.isfinite(posterior.log_evidence):
+        tree.attrs["log_evidence"] = float(posterior.log_evidence)
     return tree
 
 
@@ -69,6 +97,18 @@ def _as_dataset(table: pd.DataFrame) -> xr.Dataset:
     dim = table.index.name
     columns = {name: (dim, np.array(table[name].tolist())) for name in table.columns}
     return xr.Dataset(columns, {dim: table.index.tolist()})
+
+
+def _stored(draws: xr.Dataset) -> xr.Dataset:
+    """The user's own variables, with the large ones in single precision."""
+    draws = draws.drop_vars(GRID_ERROR, errors="ignore")
+    large = [n for n, v in draws.data_vars.items() if v[0, 0].size > _LARGE and v.dtype == float]
+    return draws.assign({name: draws[name].astype(np.float32) for name in large})
+
+
+def _inputs(cut: CutModel, inputs: Inputs, u: np.ndarray) -> xr.Dataset:
+    x = cut.inputs_at(u.reshape(-1, u.shape[-1])).reshape(*u.shape[:2], -1)
+    return _stored(xr.Dataset(input_variables(inputs, x, _SAMPLE)))
 
 
 def _named(cut: CutModel, u: np.ndarray, y: np.ndarray) -> xr.Dataset:
@@ -101,12 +141,13 @@ def _standard_groups(
                 extend_inferencedata=True,
                 **options,
             )
-    if derived := [
-        variable.name for variable in cut.model.deterministics if variable.name != INPUTS
-    ]:
+    if "constant_data" in tree.children:
+        own = [name for name in tree["constant_data"].data_vars if name in cut.original.named_vars]
+        tree["constant_data"] = tree["constant_data"].to_dataset()[own]
+    if derived := [variable.name for variable in cut.original.deterministics]:
         values = pm.compute_deterministics(given, var_names=derived, **options)
         posterior = posterior.assign(values.data_vars)
-    tree["posterior"] = posterior
+    tree["posterior"] = _stored(posterior)
     return tree
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import minimize
 
-from ..surrogates.gp import GP
+from ...surrogates.gp import GP
 from .density import Density
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]

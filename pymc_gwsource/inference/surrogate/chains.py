@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from . import verdicts
+from ...checks.convergence import by_variable, convergence
+from ...checks.verdicts import Verdict, Verdicts
 from .chart import Chart
 from .density import Density
 from .learning import Learner
 from .sampling import Draws, sample
 from .search import Mode
-from .verdicts import Verdict, Verdicts
 
 _ROUGH_RHAT = 1.1
 # Chains that mix more slowly than this tend to pass while they still slight a long tail.
@@ -76,13 +76,7 @@ class Chains:
         return r_hat.value <= _ROUGH_RHAT and all(verdict.passed for verdict in divergences)
 
     def _verdicts(self, draws: Draws) -> list[Verdict]:
-        """On unconstrained draws; R-hat and ESS use ranks, which a transform leaves alone."""
-        owners = self.learner.cut.owners
-        by_name = {
-            name: (("chain", "draw", f"{name}_"), draws.u[..., owners == name])
-            for name in np.unique(owners).tolist()
-        }
-        return verdicts.convergence(xr.Dataset(by_name), draws.stats)
+        return convergence(by_variable(draws.u, self.learner.cut.owners), draws.stats)
 
 
 def _joined(stretches: list[Draws]) -> Draws:

@@ -1,15 +1,14 @@
 """What is known of the simulator so far, and where the next runs would teach the most."""
 
 import numpy as np
-import pymc as pm
 
-from ..runs.dataset import Examples, points_or_default
-from ..runs.runner import Runner
-from ..runs.store import Run
-from ..surrogates.base import Focus, Surrogate
-from ..surrogates.gp import GP
+from ...runs.dataset import Examples, points_or_default
+from ...runs.runner import Runner
+from ...runs.store import Run
+from ...surrogates.base import Focus, Surrogate
+from ...surrogates.gp import GP
+from ..cut_model import CutModel
 from .density import Density
-from .graph import CutModel
 from .search import Mode, Search
 
 _PRIOR_DRAWS = 500
@@ -25,11 +24,11 @@ _NEGLIGIBLE_MASS = np.log(2e-3)
 class Learner:
     """Holds the runs, the Gaussian process that guides the search, and the modes found."""
 
-    def __init__(self, model: pm.Model, runner: Runner, rng: np.random.Generator) -> None:
+    def __init__(self, cut: CutModel, runner: Runner, rng: np.random.Generator) -> None:
         self.runner, self.rng = runner, rng
         examples = self.examples()
         typical = np.median(examples.y, axis=0)
-        self.cut = CutModel(model, typical.size)
+        self.cut = cut
         self.prior = self.cut.prior(typical, _PRIOR_DRAWS, rng)
         low, high = np.quantile(self.prior, [0.16, 0.84], axis=0)
         #: The prior's spread in each unknown.

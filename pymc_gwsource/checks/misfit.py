@@ -13,9 +13,10 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from scipy import special, stats
 
+from ..inference.cut_model import forward_call
 from ..likelihood.measurements import RESOLUTION, stated_error
 from ..ops import INTERPRETED
-from .graph import forward_call
+from .verdicts import Verdict, not_checked
 
 _DRAWS = 32
 _FALSE_ALARMS = 0.005 / 4  # for size and correlation, each in any one well and in all together
@@ -30,6 +31,16 @@ _ODD_WELL = 4.0  # any one well, in estimated errors
 _USUAL_RELATIVE_ERROR = 0.1  # of a concentration with no stated error, in an exact model
 _USUAL_HEAD_ERROR = 0.02  # of the heads' range; five times this is the customary calibration limit
 _BY_WELL = ["well", "quantity"]
+
+
+def fit_verdict(idata: Any, model: pm.Model, y: np.ndarray, points: Any) -> Verdict:
+    if (wells := misfit(idata, model, y, points)) is None:
+        return not_checked("misfit", "no observed variable has a CDF and a value per point.")
+    reasons = list(dict.fromkeys(wells["reason"][~wells["passed"]]))
+    message = "The model explains the data at every well."
+    if reasons:
+        message = "The model cannot explain the data. " + " ".join(reasons[:5])
+    return Verdict("misfit", not reasons, float((~wells["passed"]).sum()), 0, message)
 
 
 def misfit(

@@ -1,23 +1,21 @@
 """The rounds of one inversion: search, refine, check, within a budget of runs."""
 
-import time
 from typing import Any, NamedTuple
 
 import numpy as np
-from rich.console import Console
 
-from ..runs.runner import Runner
-from ..runs.store import Run
-from ..surrogates.base import Surrogate
-from ..surrogates.gp import GP
-from . import verdicts
+from ...checks import agreement as verdicts
+from ...checks.agreement import CHECK_DRAWS, MIN_EFFICIENCY, log_weights
+from ...checks.verdicts import Verdict
+from ...runs.store import Run
+from ...surrogates.base import Surrogate
+from ...surrogates.gp import GP
+from ..ledger import Ledger
 from .chains import Chains
-from .check import log_weights
 from .density import Density
 from .learning import Learner
 from .sampling import Draws
 from .search import Mode
-from .verdicts import CHECK_DRAWS, MIN_EFFICIENCY, Verdict
 
 # The `Mode.doubt` below which posterior draws beat the normal approximation as a design.
 _WORTH_SAMPLING = 1.0
@@ -27,37 +25,6 @@ _WORTH_CHECKING, _WORTH_CHECKING_AGAIN = 0.1, 0.06
 _FIRST_HEAT = 3.0
 # Rounds in a row in which most runs fail, before the posterior is taken to lie where they do.
 _MAX_FAILING_ROUNDS = 3
-
-
-class Ledger:
-    """Counts runs against the budget, and records and prints each round."""
-
-    def __init__(self, runner: Runner, max_runs: int, progressbar: bool) -> None:
-        self.runner, self.max_runs = runner, max_runs
-        self.rounds: list[dict[str, Any]] = []
-        #: Runs made outside the runner and its store.
-        self.other_runs = 0
-        self._console = Console(stderr=True, quiet=not progressbar, highlight=False)
-        self._started = time.perf_counter()
-
-    @property
-    def left(self) -> int:
-        return self.max_runs - self.runner.new_runs - self.other_runs
-
-    @property
-    def total(self) -> int:
-        return len(self.runner.store.finished()) + self.other_runs
-
-    def record(self, purpose: str, modes: int = 0, efficiency: float = np.nan) -> None:
-        runs, seconds = self.total, time.perf_counter() - self._started
-        self.rounds.append(
-            dict(purpose=purpose, runs=runs, modes=modes, efficiency=efficiency, seconds=seconds)
-        )
-        self._console.print(
-            f"round {len(self.rounds):2d}  {purpose:6s} {runs:4d} runs {seconds:5.0f} s"
-            + f"  {modes} mode{'s' * (modes > 1)}" * bool(modes)
-            + f"  efficiency {efficiency:.3f}" * bool(np.isfinite(efficiency))
-        )
 
 
 class Outcome(NamedTuple):
@@ -128,7 +95,7 @@ class Rounds:
             u = learner.probes(modes[:1], own)
         else:
             # A newly found mode is first explored hot, for a higher one may lie just beyond it.
-            heat = _FIRST_HEAT if self.ledger.rounds[-1]["purpose"] in ("prior", "search") else 1
+            heat = _FIRST_HEAT if self.ledger.rounds[-1].purpose in ("prior", "search") else 1
             gp = learner.guide if heat > 1 else self._local
             density = learner.density if heat > 1 else self._trained(gp)
             trial = Chains(learner, density, modes).trial(100, 2, heat)

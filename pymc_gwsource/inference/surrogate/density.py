@@ -9,9 +9,9 @@ import pytensor.tensor as pt
 from pymc.pytensorf import compile as compile_graph
 from pytensor.graph.replace import graph_replace
 
-from ..surrogates.base import Surrogate
-from ..surrogates.op import apply_surrogate
-from .graph import CutModel
+from ...surrogates.base import Surrogate
+from ...surrogates.op import apply_surrogate
+from ..cut_model import CutModel
 
 
 class Density:
@@ -34,6 +34,7 @@ class Density:
     def graph(self, u: Any, shift: Any = 0.0) -> Any:
         """The log density at `u`, with `shift` added to the surrogate's predictions."""
         logp = graph_replace(self.cut.logp, {self.cut.y: self._y + shift}, strict=False)
+        logp = graph_replace(logp, {self.cut.switches: pt.constant(self.cut.setting)}, strict=False)
         return graph_replace(logp, {self.cut.u: self.cut.u.type.filter_variable(u)})
 
     @cached_property
@@ -41,7 +42,13 @@ class Density:
         u, shift = self.cut.u.type(), self.cut.y.type()
         logp = self.graph(u, shift)
         outputs = [logp, *pt.grad(logp, [u, shift], disconnected_inputs="ignore")]
-        outputs.append(graph_replace(self.cut.x, {self.cut.u: u}))
+        outputs.append(
+            graph_replace(
+                self.cut.x,
+                {self.cut.u: u, self.cut.switches: pt.constant(self.cut.setting)},
+                strict=False,
+            )
+        )
         return compile_graph([u, shift], outputs, mode="NUMBA", trust_input=True)
 
     def __call__(self, u: np.ndarray, shift: np.ndarray | None = None) -> list[np.ndarray]:

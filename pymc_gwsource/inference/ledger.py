@@ -1,0 +1,88 @@
+"""Makes an inversion's runs within its budget, and reports its progress."""
+
+import threading
+import time
+from typing import NamedTuple, Self
+
+import numpy as np
+from rich.console import Console
+
+from ..runs.runner import Runner
+
+_LONGEST_SILENCE = 8.0  # seconds
+
+
+class Round(NamedTuple):
+    purpose: str
+    runs: int
+    modes: int
+    efficiency: float
+    seconds: float
+
+
+class Ledger:
+    """A context manager that counts runs against `max_runs`, and records and prints each round."""
+
+    def __init__(self, runner: Runner, max_runs: int, progressbar: bool) -> None:
+        self.runner, self.max_runs = runner, max_runs
+        self.rounds: list[Round] = []
+        #: Runs that `left` holds back for checks that come later.
+        self.reserved = 0
+        #: What is being done, for the line that is printed during a long round.
+        self.doing = "preparing"
+        #: Runs made outside the runner and its store, and those of them that failed.
+        self.other_runs = self.other_failures = 0
+        self._stored = len(runner.store.finished())
+        self._console = Console(stderr=True, quiet=not progressbar, highlight=False)
+        self._started = self._printed = time.perf_counter()
+        self._lock, self._finished = threading.Lock(), threading.Event()
+
+    def __enter__(self) -> Self:
+        if not self._console.quiet:
+            threading.Thread(target=self._break_silences, daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._finished.set()
+
+    @property
+    def spent(self) -> int:
+        return self.runner.new_runs + self.other_runs
+
+    @property
+    def left(self) -> int:
+        return self.max_runs - self.reserved - self.spent
+
+    @property
+    def total(self) -> int:
+        """All runs, with those that the store held and those repeated to verify a worker."""
+        return self._stored + self.spent + self.runner.repeated_runs
+
+    def count(self, failed: bool = False) -> None:
+        """Note one run made outside the runner. Any thread may call it."""
+        with self._lock:
+            self.other_runs += 1
+            self.other_failures += int(failed)
+
+    def record(self, purpose: str, modes: int = 0, efficiency: float = np.nan) -> None:
+        seconds = time.perf_counter() - self._started
+        self.rounds.append(Round(purpose, self.total, modes, efficiency, seconds))
+        notes = [f"{modes} modes"] if modes > 1 else []
+        if np.isfinite(efficiency):
+            notes.append(f"efficiency {efficiency:.3f}")
+        self._print(f"round {len(self.rounds):2d}", purpose, *notes)
+
+    def say(self, message: str) -> None:
+        self._console.print(message, markup=False)
+
+    def _print(self, label: str, purpose: str, *notes: str) -> None:
+        self._printed = time.perf_counter()
+        seconds = self._printed - self._started
+        self.say(
+            "  ".join([f"{label:8s}  {purpose:9s} {self.total:6,d} runs {seconds:4.0f} s", *notes])
+        )
+
+    def _break_silences(self) -> None:
+        while not self._finished.wait(1.0):
+            if time.perf_counter() - self._printed > _LONGEST_SILENCE:
+                self._print("", self.doing)
