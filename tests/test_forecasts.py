@@ -102,7 +102,6 @@ def test_scenarios_are_paired_and_no_run_is_paid_for_twice(tmp_path):
         answers = answers_of(draws=50, store=tmp_path)
         RUNS.clear()
         found = answers.scenarios({"pumped": halved}, point, limit=20)
-        answers.forecast(point)
         counts.append(len(RUNS))
     assert counts[0] == 100 and counts[1] <= 6  # opening a store repeats a few of its runs
     assert found["exceedance"].values.tolist() == [[1], [0]]

@@ -142,3 +142,10 @@ def test_answers_plot_each_wells_own_data(result):
     ax = answers.plot_breakthrough("B", ax=Figure().subplots())
     [measured] = [line.get_ydata() for line in ax.lines if line.get_label() == "measured"]
     np.testing.assert_allclose(measured, TABLE["value"][IN_B])
+
+
+@pytest.mark.parametrize("table", [TABLE.iloc[SHUFFLED], MICROGRAMS.assign(value=TABLE["value"])])
+def test_a_result_that_took_the_table_as_it_stood_is_refused(result, table):
+    as_it_stood = table.assign(value=TABLE["value"].to_numpy())
+    with pytest.raises(ValueError, match="another order or unit, so its result is wrong"):
+        gw.Answers(result, SIMULATOR, as_it_stood)

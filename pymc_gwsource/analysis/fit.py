@@ -17,6 +17,7 @@ from .same_simulator import is_described, refuse_other_inputs, refuse_other_pred
 
 POSTERIOR, PRIOR = "simulator_inputs", "simulator_prior_inputs"
 MAX_FAILED = 0.1
+_CLEARLY = 0.25  # one distance is clearly the smaller if it is under this much of the other
 
 
 class Fit:
@@ -53,7 +54,32 @@ class Fit:
             raise ValueError("observations has no 'value'. Give the table that the model observed.")
         point = matching_points(table, self.points, self.simulator.clock)
         rows = self.points.iloc[point].reset_index(drop=True)
-        return checked_rows(table, rows).assign(point=point)
+        rows = checked_rows(table, rows).assign(point=point)
+        self._refuse_untied(table["value"].to_numpy(float), rows)
+        return rows
+
+    def _refuse_untied(self, stated: np.ndarray, rows: pd.DataFrame) -> None:
+        """A plain likelihood takes values as they stand, even in another order or unit."""
+        draws = self._observing(stated)
+        if draws is None or len(stated) != len(self.points):
+            return
+        compared, fitted = np.median(draws, axis=0), np.median(self.fitted, axis=0)
+        scale = np.divide(stated, rows["value"], out=np.ones(len(rows)), where=rows["value"] != 0)
+        right = fitted[rows["point"]] * scale
+        if np.abs(compared - fitted).sum() < _CLEARLY * np.abs(compared - right).sum():
+            raise ValueError(
+                "The model compared this table, as it stands, with predictions in another order "
+                "or unit, so its result is wrong. Invert again with gw.Measurements, or give the "
+                "simulator the same table as its points."
+            )
+
+    def _observing(self, values: np.ndarray) -> np.ndarray | None:
+        """The predictive draws of the variable that observed `values`, if there is one."""
+        if "posterior_predictive" in self.result.children:
+            for name, observed in self.result["observed_data"].data_vars.items():
+                if observed.shape == values.shape and np.allclose(observed, values, atol=0):
+                    return at_rows(self.result["posterior_predictive"][str(name)], slice(None))
+        return None
 
     def _stored(self) -> pd.DataFrame | None:
         if self.measurements is None or (self.measurements["point"] < 0).any():
@@ -116,21 +142,17 @@ class Fit:
     @cached_property
     def predictive(self) -> np.ndarray | None:
         """New samples by draw and point, from the variables that observed the table's values."""
-        if self.observations is None or "posterior_predictive" not in self.result.children:
-            return None
         rows = self.observations if self.measurements is None else self.measurements
-        parts = [rows] if "variable" not in rows else [each for _, each in rows.groupby("variable")]
+        if rows is not None and (rows["point"] < 0).any():
+            rows = self.observations
+        if rows is None:
+            return None
         draws = None
-        for name, observed in self.result["observed_data"].data_vars.items():
-            for part in parts:
-                same = observed.shape == (len(part),) and np.allclose(
-                    observed, part["value"], atol=0
-                )
-                if same and (part["point"] >= 0).all():
-                    found = at_rows(self.result["posterior_predictive"][str(name)], slice(None))
-                    if draws is None:
-                        draws = np.full((len(found), len(self.points)), np.nan)
-                    draws[:, part["point"]] = found
+        for _, part in rows.groupby("variable") if "variable" in rows else [(None, rows)]:
+            if (found := self._observing(part["value"].to_numpy())) is not None:
+                if draws is None:
+                    draws = np.full((len(found), len(self.points)), np.nan)
+                draws[:, part["point"]] = found
         return draws
 
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ..forward import flatten, unflatten
 from ..runs.runner import Runner
 from ..simulators.base import BaseSimulator, digest
+from ..simulators.function import Simulator
 from ..site.points import as_points, points_to_coords
 from ..site.units import Clock
 from .fit import Fit, refuse_failures
@@ -68,7 +69,8 @@ class Forecaster:
                 "values. Use fewer of either."
             )
         key = digest(self.simulator.identity, variant, simulator.points, vectors)
-        if key not in self._kept:
+        # A function may read globals that have changed since. A store checks for that.
+        if key not in self._kept or isinstance(simulator, Simulator):
             self.fit.confirm()
             store = self.store and Path(self.store) / f"forecast_{simulator.fingerprint[:16]}"
             with Runner(simulator, self.fit.inputs, store=store, executor=self.executor) as runner:

@@ -130,7 +130,8 @@ def _dates(clock: Clock, ends: pd.DataFrame) -> str:
 
     if ends.loc[["start", "stop"]].isna().any(axis=None):
         return ""
-    return f"the release ran from {words('start')} to {words('stop')}"
+    at = "at" if clock.start is None else "in"
+    return f"the release began {at} {words('start')} and ended {at} {words('stop')}"
 
 
 def _position(unit: str, ends: pd.DataFrame, notes: pd.Series) -> str:
