@@ -20,7 +20,9 @@ allocating_entry_point = njit(cache=True, **_OPTIONS)
 # These work on arrays that NumPy made, and so need not count references.
 entry_point = njit(cache=True, _nrt=False, **_OPTIONS)
 # Compiled into the entry point that calls it, and cached with that.
-kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)
+_KERNEL = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+kernel = njit(**_KERNEL)
+kernel_as_written = njit(**_KERNEL | {"fastmath": {"contract"}})
 #: An unsigned integer, which NumPy's type stubs would not let `range` take.
 type Index = Any
 index: Any = np.uint64

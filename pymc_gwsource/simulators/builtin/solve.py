@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .layout import ONE, Index, add, index, inner, kernel
+from .layout import ONE, Index, add, index, inner, kernel, kernel_as_written
 from .transport import Faces, Transport
 
 MAX_ITERATIONS = 3000
@@ -62,16 +62,27 @@ def factor_incompletely(t: Transport, x: Faces, y: Faces, lu: np.ndarray, direct
             pull[i] *= inverse[i]
 
 
-@kernel
+@kernel_as_written
 def _precondition(lu: np.ndarray, change: np.ndarray, width: Index) -> None:
+    """Each cell waits for the one before it, so the sweeps take two cells at a time."""
     inverse, north, west, east, south = lu[0], lu[1], lu[2], lu[3], lu[4]
-    previous, last = 0.0, index(change.size) - ONE
-    for i in inner(change, width):
-        known = inverse[i] * (change[i] + _FLOOR) + north[i] * change[i - width]
-        change[i] = previous = known + west[i] * previous
-    for mirrored in inner(change, width):
-        i = last - mirrored
-        change[i] = previous = change[i] + south[i] * change[i + width] + east[i] * previous
+    first, last, two = width + width, index(change.size) - width - width - ONE, ONE + ONE
+    previous, pairs = 0.0, (last - first) // two + ONE
+    for pair in range(pairs):
+        i = first + two * pair
+        j = i + ONE
+        one = inverse[i] * (change[i] + _FLOOR) + north[i] * change[i - width]
+        other = inverse[j] * (change[j] + _FLOOR) + north[j] * change[j - width] + west[j] * one
+        change[i] = one + west[i] * previous
+        change[j] = previous = other + (west[j] * west[i]) * previous
+    previous = 0.0
+    for pair in range(pairs):
+        i = last - two * pair
+        j = i - ONE
+        one = change[i] + south[i] * change[i + width]
+        other = change[j] + south[j] * change[j + width] + east[j] * one
+        change[i] = one + east[i] * previous
+        change[j] = previous = other + (east[j] * east[i]) * previous
 
 
 @kernel
