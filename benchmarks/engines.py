@@ -54,7 +54,7 @@ def compare(name, aquifer, points, values, repeats):
     ours, process, whole = [], [], []
     with tempfile.TemporaryDirectory() as folder:
         problem = twin._discrete.problem(twin.checked(values))
-        saved = np.unique(twin._probes.steps)
+        saved = np.unique(twin._sampling.probes.steps)
         _write(divided(problem, concentration_scale(problem)), Path(folder), LOOSE, saved=saved)
         results = [builtin.run(**values)]
 

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import cast
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -42,9 +42,7 @@ def flatten_tensors(tensors: Iterable[TensorVariable]) -> TensorVariable:
     return pt.concatenate([tensor.ravel() for tensor in tensors])
 
 
-def draw_values(
-    variables: list[Variable], draws: int, random_seed: int | np.random.Generator | None
-) -> list[np.ndarray]:
+def draw_values(variables: list[Variable], draws: int, random_seed: Any) -> list[np.ndarray]:
     """Joint draws of random `variables`, each stacked along a new first axis."""
     seed = int(np.random.default_rng(random_seed).integers(2**31))
     draw = compile_graph([], variables, random_seed=seed, mode=INTERPRETED)

@@ -8,6 +8,22 @@ import pandas as pd
 import pymc_gwsource as gw
 
 
+def small_simulator(K=10):
+    aquifer = gw.Aquifer(
+        grid=gw.Grid(3, 6, 20),
+        thickness=10,
+        K=K,
+        porosity=0.25,
+        longitudinal_dispersivity=10,
+        transverse_dispersivity=2,
+        heads=[gw.FixedHead("west", 21), gw.FixedHead("east", 20)],
+        sources=[gw.Source(30, 30, rate=gw.Unknown("rate"), unit="g/d")],
+        end=200,
+        steps=4,
+    )
+    return aquifer.simulator({"x": [55, 75], "y": [30, 38], "time": 200})
+
+
 def random_site(seed):
     """A site, its points, and values for its unknowns. The seed's digits switch features on."""
     rng = np.random.default_rng(seed)
@@ -179,6 +195,31 @@ def unknown_site(seed):
         wells=wells,
     )
     return aquifer, points, values
+
+
+def gradient_error(simulator, values, gradients, cotangents, rng):
+    """The worst input's relative error against central differences, in a random direction.
+
+    A long difference can span one of the limiter's kinks and a short one is noisy, so each input
+    takes the best of three.
+    """
+    exact, errors = simulator.loosened(1e-13), []
+    for name, value in values.items():
+        is_place, is_head = name[:2] in ("x_", "y_"), name in ("h", "east", "level")
+        direction = rng.choice([-1, 1], np.shape(value)) * (
+            100 if is_place else 1 if is_head else value
+        )
+        ours = (gradients[name] * direction).reshape(len(cotangents), -1).sum(axis=1)
+        error = np.inf
+        for step in (1e-5, 1e-4, 1e-6):
+            up, down = (exact.run(**values | {name: value + s * direction}) for s in (step, -step))
+            theirs = cotangents @ (up - down) / (2 * step)
+            # An input that has no effect, as a common level has on the plume, has only noise.
+            size = max(np.linalg.norm(theirs), 1e-5 * np.linalg.norm(cotangents @ up))
+            if (error := min(error, np.linalg.norm(ours - theirs) / size)) < 1e-5:
+                break
+        errors.append((error, name))
+    return max(errors)
 
 
 def worst_error(points, values, reference):

@@ -3,10 +3,9 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from aquifer_sites import small_simulator
 
 import pymc_gwsource as gw
-
-pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +55,26 @@ def test_evaluations_are_the_simulator_runs_and_nuts_is_not_passed_off():
         results, table = gw.compare_samplers(model, ["NUTS", gw.ISIC], **options)
     assert table.loc["NUTS", "status"].startswith("failed")
     assert list(results) == ["ISIC"]
+
+
+@pytest.mark.filterwarnings("ignore:The simulator has failed")
+def test_nuts_on_the_simulator_is_the_baseline_for_other_models():
+    simulator = small_simulator()
+    response = simulator.run(rate=1)
+
+    def model(forward):
+        with pm.Model() as model:
+            pm.Normal("c", forward(rate=pm.Normal("rate", 10, 1)), response, observed=10 * response)
+        return model
+
+    # The posterior is normal, with a mean of 10 and a precision of 3; the bias moves it by 2/3.
+    models = {"exact": model(lambda rate: rate * response)}
+    models["biased"] = model(lambda rate: (rate + 1) * response)
+    options = {"draws": 800, "tune": 200, "chains": 2, "random_seed": 0}
+    results, table = gw.compare_samplers(models, ["NUTS"], baseline=model(simulator), **options)
+    assert list(results) == ["NUTS on the simulator", "NUTS on exact", "NUTS on biased"]
+    assert (table["status"] == "converged").all()
+    np.testing.assert_allclose(table["mean_error"], [np.nan, 0, 2 / 3 * 3**0.5], atol=0.17)
 
 
 @pytest.mark.parametrize(

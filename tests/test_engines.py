@@ -190,13 +190,15 @@ def test_column_converges_at_first_order_upstream():
     np.testing.assert_allclose(orders(errors), 1, atol=0.1)
 
 
-def test_column_converges_at_first_order_in_time_with_tvd():
-    errors = [column_error(800, 25 * by, "tvd") for by in (1, 2, 4)]
+@pytest.mark.parametrize("advection", ["utvd", "tvd"])
+def test_column_converges_at_first_order_in_time_with_a_limiter(advection):
+    errors = [column_error(800, 25 * by, advection) for by in (1, 2, 4)]
     np.testing.assert_allclose(orders(errors), 1, atol=0.1)
 
 
-def test_column_converges_at_second_order_in_space_with_tvd():
-    errors = [column_error(100 * by, 100 * by**2, "tvd") for by in (1, 2, 4)]
+@pytest.mark.parametrize("advection", ["utvd", "tvd"])
+def test_column_converges_at_second_order_in_space_with_a_limiter(advection):
+    errors = [column_error(100 * by, 100 * by**2, advection) for by in (1, 2, 4)]
     np.testing.assert_allclose(orders(errors), 2, atol=0.25)
 
 
@@ -226,12 +228,33 @@ def pulse_errors(azimuth, advection):
     return [(run - exact) / exact.max() for run in runs]
 
 
-@pytest.mark.parametrize("advection", ["tvd", "upstream"])
+@pytest.mark.parametrize("advection", ["utvd", "tvd", "upstream"])
 @pytest.mark.parametrize("azimuth", [45, 135, 225, 315, 120])
-def test_oblique_pulse_converges_at_first_order(azimuth, advection):
+def test_oblique_pulse_converges(azimuth, advection):
     errors = pulse_errors(azimuth, advection)
-    np.testing.assert_allclose(orders(np.abs(errors).max(axis=1)), 1, atol=0.25)
+    observed = orders(np.abs(errors).max(axis=1))
+    # UTVD is of second order in space in oblique flow too, and of first in time.
+    assert 0.75 < observed.min() <= observed.max() < (2 if advection == "utvd" else 1.25)
     assert np.abs(2 * errors[2] - errors[1]).max() < 0.02  # extrapolated to cells of no size
+
+
+def test_the_default_scheme_does_not_jump_where_the_largest_inflow_changes_sides():
+    def jump(**scheme):
+        heads = gw.RegionalFlow(gradient=0.007, azimuth=gw.Unknown("azimuth"))
+        aquifer, points = square_site(3, heads=heads, **scheme)
+        before, after = (aquifer.simulator(points).run(azimuth=45 + d) for d in (-1e-5, 1e-5))
+        return worst_error(points, before, after)
+
+    assert jump() < 1e-5
+    assert jump(advection="tvd") > 1e-2
+
+
+def test_a_loosened_simulator_is_within_its_tolerance_and_has_its_own_store():
+    aquifer, points = square_site(3)
+    simulator = aquifer.simulator(points)
+    loose = simulator.loosened(1e-4)
+    assert 0 < worst_error(points, loose.run(), simulator.run()) < 1e-4
+    assert loose.fingerprint != simulator.fingerprint
 
 
 def test_drawdown_follows_theis():
@@ -279,6 +302,8 @@ def test_a_second_process_loads_the_compiled_engine_without_flopy():
         "case.simulator.run(**case.truth);"
         "from pymc_gwsource.simulators.builtin.march import march;"
         "assert march.stats.cache_hits and not march.stats.cache_misses;"
+        "from pymc_gwsource.simulators.builtin.retreat import retreat;"
+        "assert not retreat.signatures;"
         "assert not {'flopy', 'jax', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

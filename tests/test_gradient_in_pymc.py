@@ -5,26 +5,11 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from aquifer_sites import small_simulator
 
 import pymc_gwsource as gw
 
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 0}
-
-
-def small_simulator(K=10):
-    aquifer = gw.Aquifer(
-        grid=gw.Grid(3, 6, 20),
-        thickness=10,
-        K=K,
-        porosity=0.25,
-        longitudinal_dispersivity=10,
-        transverse_dispersivity=2,
-        heads=[gw.FixedHead("west", 21), gw.FixedHead("east", 20)],
-        sources=[gw.Source(30, 30, rate=gw.Unknown("rate"), unit="g/d")],
-        end=200,
-        steps=4,
-    )
-    return aquifer.simulator({"x": [55, 75], "y": [30, 38], "time": 200})
 
 
 def test_a_value_and_its_gradient_share_one_run():

@@ -145,6 +145,12 @@ class AquiferSimulator(BaseSimulator):
     def at(self, points: Any) -> Self:
         return type(self)(self.aquifer, points, self.engine, self.refine, self.mf6, self.timeout)
 
+    def loosened(self, tolerance: float) -> Self:
+        """This simulator, solved only to this share of the plume's concentrations, for speed."""
+        if not 0 < tolerance <= 1e-3:
+            raise ValueError(f"tolerance must be above 0 and at most 0.001, not {tolerance!r}.")
+        return self._copy(tolerance=float(tolerance))
+
     def refined(self, by: int = 3) -> Self:
         """This simulator with cells and time steps `by` times smaller. A run costs about by³."""
         refine = self.refine * by
@@ -233,6 +239,7 @@ class AquiferSimulator(BaseSimulator):
             (_EQUATIONS_VERSION, engine, self.refine, self.points),
             (site.grid, site.zone_index, site.clock, site.duration, site.steps, site.advection),
             (slots, [part.mask for part in site.head_parts]),
+            *([] if self.tolerance == TOLERANCE else [self.tolerance]),
         )
 
     def _account(self, values: dict[str, np.ndarray]) -> tuple[Solution, float]:

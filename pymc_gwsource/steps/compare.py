@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from numpy.typing import ArrayLike
 from pymc.smc.kernels import IMH
 from pymc.step_methods.compound import BlockedStep, CompoundStep
 
+from ..checks.convergence import convergence
 from .chsip import CHSIP
 from .isic import ISIC
 
-MOST_R_HAT = 1.01
-LEAST_ESS_PER_CHAIN = 100
+BASELINE = "NUTS on the simulator"
 COLUMNS = (
     *("status", "rank", "seconds", "sampling_seconds", "evaluations"),
     *("ess_bulk", "ess_tail", "ess_per_second", "r_hat", "divergences"),
@@ -28,11 +29,23 @@ _NUTS = {"NUTS": "pymc", "nutpie": "nutpie"}
 _NAMES = (*_STEPS, *_NUTS, "SMC")
 
 
+type Step = BlockedStep | CompoundStep | list[BlockedStep]
+type Sampler = str | Step | Callable[[], Step]
+type Entry = Sampler | tuple[Sampler, dict[str, Any]]
+
+
 class Comparison(NamedTuple):
     """What `compare_samplers` returns: each sampler's result, and a table with a row for each."""
 
     results: dict[str, xr.DataTree]
     table: pd.DataFrame
+
+
+class _Plan(NamedTuple):
+    model: pm.Model
+    sampler: Sampler
+    #: The sampler's own arguments.
+    options: dict[str, Any]
 
 
 class _Run(NamedTuple):
@@ -42,21 +55,23 @@ class _Run(NamedTuple):
 
 
 def compare_samplers(
-    model: pm.Model,
-    samplers: Sequence[Any] | Mapping[str, Any] = ("ISIC", "CHSIP", "NUTS", "DEMetropolisZ"),
+    model: pm.Model | Mapping[str, pm.Model],
+    samplers: Sequence[Entry] | Mapping[str, Entry] = ("ISIC", "CHSIP", "NUTS", "DEMetropolisZ"),
     *,
     draws: int = 1000,
     chains: int = 4,
     cores: int = 1,
     random_seed: int | None = None,
     reference: xr.DataTree | xr.Dataset | None = None,
-    truth: Mapping[str, Any] | None = None,
+    truth: Mapping[str, ArrayLike] | None = None,
+    baseline: pm.Model | None = None,
     **sample_kwargs: Any,
 ) -> Comparison:
     """Sample `model` with each of `samplers`, one after another.
 
     Args:
-        model: Its free variables are the ones judged.
+        model: Its free variables are the ones judged. With a dict of models, such as one on each
+            surrogate, every sampler runs on every model, and rows read ``"ISIC on GP"``.
         samplers: A list of samplers, or a dict of them by label. A sampler is ``"ISIC"``,
             ``"CHSIP"``, ``"NUTS"`` (PyMC's), ``"nutpie"``, ``"DEMetropolisZ"``, ``"SMC"``, a step
             method, or a class or function that makes one inside the model. A pair
@@ -68,41 +83,54 @@ def compare_samplers(
         random_seed: Given to every sampler.
         reference: Draws from a trusted posterior.
         truth: The true value of some variables.
+        baseline: The model on the simulator itself, which must have a gradient. NUTS samples it
+            first, and if that converges its draws are the default `reference`.
         **sample_kwargs: Passed to ``pm.sample``, such as ``tune``. SMC does not get them.
 
     Returns:
         ``(results, table)``. The table's columns are described in ``docs/samplers.md``. A sampler
         that has not converged has no rank. One that raises has no result, and its error as status.
     """
-    plans = _plans(samplers)
+    plans = _plans(model, samplers)
+    if baseline is not None:
+        if plans.pop(BASELINE, None):
+            raise ValueError(f"{BASELINE!r} is the baseline's label. Give the other one another.")
+        plans = {BASELINE: _Plan(baseline, "NUTS", {})} | plans
     shared = {"draws": draws, "chains": chains, "cores": cores, "random_seed": random_seed}
-    if min(own.get("chains", chains) for _, own in plans.values()) < 2:
+    if min(plan.options.get("chains", chains) for plan in plans.values()) < 2:
         raise ValueError("chains must be 2 or more, because R-hat compares chains.")
     if isinstance(reference, xr.DataTree):
         reference = reference["posterior"].to_dataset()
-    names = [rv.name for rv in model.free_RVs]
-    _check_targets(model, reference, truth)
+    for each in dict.fromkeys(plan.model for plan in plans.values()):
+        _check_targets(each, reference, truth)
 
     results = {}
     rows: dict[str, dict[str, Any]] = {}
-    for label, (sampler, own) in plans.items():
+    for label, (each, sampler, own) in plans.items():
         options = shared | {"progressbar": False, "compute_convergence_checks": False}
         start = time.perf_counter()
         try:
-            with model:
+            with each:
                 if sampler == "SMC":
                     run = _run_smc(options | own)
                 else:
-                    run = _run_mcmc(model, sampler, options | sample_kwargs | own)
+                    run = _run_mcmc(each, sampler, options | sample_kwargs | own)
         except Exception as error:  # the other samplers' results may have taken hours
             warnings.warn(f"Sampler {label!r} failed: {error!r}", stacklevel=2)
             rows[label] = {"status": f"failed: {error!r}"}
             continue
         seconds, posterior = time.perf_counter() - start, run.result["posterior"].to_dataset()
         results[label] = run.result
-        rows[label] = (
-            {"seconds": seconds} | _diagnostics(run, names) | _errors(posterior, reference, truth)
-        )
+        rows[label] = {"seconds": seconds} | _diagnostics(run, [rv.name for rv in each.free_RVs])
+        rows[label] |= _errors(posterior, reference, truth)
+        if label == BASELINE and baseline is not None and reference is None:
+            if rows[label]["status"] == "converged":
+                reference = posterior
+            else:
+                advice = "Take more draws, or give a reference."
+                warnings.warn(
+                    f"The baseline did not converge, so it is no reference. {advice}", stacklevel=2
+                )
 
     table = pd.DataFrame(list(rows.values()), index=pd.Index(rows, name="sampler"))
     table = table.reindex(columns=[*COLUMNS, *table.columns.difference(COLUMNS)])
@@ -112,19 +140,41 @@ def compare_samplers(
     return Comparison(results, table.astype(counts))
 
 
-def _plans(samplers: Any) -> dict[str, tuple[Any, dict[str, Any]]]:
-    labelled = isinstance(samplers, Mapping)
+def _plans(
+    model: pm.Model | Mapping[str, pm.Model], samplers: Sequence[Entry] | Mapping[str, Entry]
+) -> dict[str, _Plan]:
+    labelled = _labelled(samplers)
+    if not isinstance(model, Mapping):
+        return {label: _Plan(model, *entry) for label, entry in labelled.items()}
+    if not model:
+        raise ValueError("model is an empty dict. Give a model, or one for each label.")
+    for label, (sampler, _) in labelled.items():
+        if len(model) > 1 and not (isinstance(sampler, str) or callable(sampler)):
+            raise ValueError(
+                f"The step method {label!r} belongs to one model. Give its class, or a function "
+                "that makes it."
+            )
+    return {
+        f"{label} on {name}": _Plan(each, *entry)
+        for name, each in model.items()
+        for label, entry in labelled.items()
+    }
+
+
+def _labelled(
+    samplers: Sequence[Entry] | Mapping[str, Entry],
+) -> dict[str, tuple[Sampler, dict[str, Any]]]:
     if isinstance(samplers, str):
         samplers = [samplers]
     plans = {}
-    for label, entry in samplers.items() if labelled else enumerate(samplers):
+    for label, entry in samplers.items() if isinstance(samplers, Mapping) else enumerate(samplers):
         sampler, own = entry if isinstance(entry, tuple) else (entry, {})
         is_step = isinstance(sampler, BlockedStep | CompoundStep | list) or callable(sampler)
         if not is_step and sampler not in _NAMES:
             raise ValueError(f"Unknown sampler {sampler!r}. Give a step method or one of {_NAMES}.")
-        if not labelled:
+        if not isinstance(samplers, Mapping):
             name = getattr(sampler, "__name__", type(sampler).__name__)
-            label = name if is_step else sampler
+            label = name if is_step else str(sampler)
         if str(label) in plans:
             raise ValueError(f"Two samplers are called {label!r}. Give a dict, with a label each.")
         plans[str(label)] = sampler, own
@@ -133,7 +183,9 @@ def _plans(samplers: Any) -> dict[str, tuple[Any, dict[str, Any]]]:
     return plans
 
 
-def _check_targets(model: pm.Model, reference: Any, truth: Mapping[str, Any] | None) -> None:
+def _check_targets(
+    model: pm.Model, reference: xr.Dataset | None, truth: Mapping[str, ArrayLike] | None
+) -> None:
     """Refuse now what could otherwise fail only after sampling."""
     known = [variable.name for variable in model.free_RVs + model.deterministics]
     given = {name: np.shape(value) for name, value in (truth or {}).items()}
@@ -149,7 +201,7 @@ def _check_targets(model: pm.Model, reference: Any, truth: Mapping[str, Any] | N
             raise ValueError(f"{name!r} has shape {wanted}, but {shape} in truth or reference.")
 
 
-def _run_mcmc(model: pm.Model, sampler: Any, options: dict[str, Any]) -> _Run:
+def _run_mcmc(model: pm.Model, sampler: Sampler, options: dict[str, Any]) -> _Run:
     step: Any = None
     if isinstance(sampler, str) and sampler in _NUTS:
         model.dlogp()  # with no gradient, PyMC would quietly choose another method
@@ -230,7 +282,7 @@ def _diagnostics(run: _Run, names: list[str]) -> dict[str, Any]:
         bulk, tail = (_values(az.ess(posterior, method=kind)).min() for kind in ("bulk", "tail"))
         r_hat = _values(az.rhat(posterior)).max()
     ess = np.minimum(bulk, tail)
-    converged = r_hat <= MOST_R_HAT and ess >= LEAST_ESS_PER_CHAIN * posterior.sizes["chain"]
+    converged = all(verdict.passed for verdict in convergence(posterior, stats.to_dataset()))
     return {
         "status": "converged" if converged else "not converged",
         "sampling_seconds": run.sampling_seconds,
@@ -244,7 +296,7 @@ def _diagnostics(run: _Run, names: list[str]) -> dict[str, Any]:
 
 
 def _errors(
-    posterior: xr.Dataset, reference: xr.Dataset | None, truth: Mapping[str, Any] | None
+    posterior: xr.Dataset, reference: xr.Dataset | None, truth: Mapping[str, ArrayLike] | None
 ) -> dict[str, float]:
     errors, samples = {}, ("chain", "draw")
     if reference is not None:

@@ -34,7 +34,8 @@ class EngineRun:
         elastic = bool(stressed.any() and flow.capacity.any())
         steady = flow_factor(p, flow, transient=False)
         later = flow_factor(p, flow, transient=True) if elastic else steady
-        self.schedule = Schedule(stressed, _changes(p.held.extra), elastic, steady, later)
+        switched, settled = _changes(p.held.extra), 100 * min(tolerance, TOLERANCE)
+        self.schedule = Schedule(stressed, switched, elastic, settled, steady, later)
 
         stride = 1
         if p.steps * t.active.nbytes * (2 if stressed.any() else 1) > TAPE_BYTES:
@@ -44,7 +45,7 @@ class EngineRun:
         self.solution = self._march(equations, c, p.steps, self.probes, self.tape)
         budget, probed = self.solution.budget, self.solution.probed
         unexplained, total = abs(budget.sum()), np.abs(budget).sum() / 2
-        if not unexplained <= _BALANCE_TOLERANCE * total + 1e-20:
+        if not unexplained <= max(_BALANCE_TOLERANCE, 100 * tolerance) * total + 1e-20:
             raise failure(equations, f"Transport lost {unexplained / total:.1e} of the solute")
         probed[np.abs(probed) < 1e-40] = 0.0  # the solver's floor is no plume
 

@@ -15,9 +15,6 @@ from .transport import Transport, apply_stresses, follow_flow, hold, imbalance
 BUDGET = ("initial", "entered", "held", "left", "decayed", "elastic_storage", "final")
 INITIAL, ENTERED, HELD, LEFT, DECAYED, ELASTIC_STORAGE, FINAL = range(len(BUDGET))
 SOURCE = source_digest("layout", "cholesky", "flow", "transport", "solve", "march")
-# Heads are left alone once all further steps could move them by only this share of the jolt
-# that the last change in stress gave them.
-_SETTLED = 1e-5
 _converge = iteration_for(imbalance)
 
 
@@ -30,6 +27,9 @@ class Schedule(NamedTuple):
     switched: np.ndarray
     #: Heads take time to follow a change in stress.
     elastic: bool
+    #: Heads are left alone once all further steps could move them by only this share of the jolt
+    #: that the last change in stress gave them.
+    settled: float
     #: For step 0, and for the others.
     steady: Factor
     later: Factor
@@ -161,7 +161,7 @@ def march(
             most_lost, most_flowing = max(lost, most_lost), max(flowing, most_flowing)
             if stressed:
                 jolt = moved + (jolt if settling else 0.0)
-            settling = schedule.elastic and moved * (t.steps - step) > _SETTLED * jolt
+            settling = schedule.elastic and moved * (t.steps - step) > schedule.settled * jolt
             follow_flow(t, x, y)
         else:
             fill(flow.released, 0.0)
