@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import pymc_gwsource as gw
 from pymc_gwsource.observations import sheet
 
-pytestmark = pytest.mark.filterwarnings("ignore:Rows left out")
+pytestmark = pytest.mark.filterwarnings("ignore:Rows left out", "ignore:The file states no unit")
 
 CLEAN = """\
 Well,Date,Analyte,Result,Units
@@ -239,8 +239,8 @@ def test_written_results_come_back(tmp_path_factory, results, separator, decimal
     [
         ("BasicExample_WellData.csv", "BENZENE", 137, 35, 11, "2002-10-31", "2006-02-01"),
         ("gw_data.csv", "Chromium, dissolved", 148, 121, 8, "2007-12-20", "2013-10-02"),
-        # Of 601 rows and 99 non-detects, four are blanks; one more has no number.
-        ("inl_chromium.csv", "Chromium, wf", 596, 95, 10, "1967-10-25", "2023-10-18"),
+        # Of 601 rows and 99 non-detects, five are blanks or reference material; one has no number.
+        ("inl_chromium.csv", "Chromium, wf", 595, 94, 10, "1967-10-25", "2023-10-18"),
     ],
 )
 def test_real_long_exports(shared, file, analyte, rows, censored, wells, first, last):

@@ -10,18 +10,30 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
 from .cells import EITHER_MARK, TEXT
-from .columns import keys_of, split_unit
+from .columns import key, keys_of
+from .gis import as_table, is_spatial
+from .stated_units import split_unit
+from .vocabulary import VOCABULARY
 
+if TYPE_CHECKING:
+    from openpyxl.cell.read_only import ReadOnlyCell
+
+type TableSource = str | Path | pd.DataFrame
 MAX_BYTES = 10**9
 MAX_CELLS = 2 * 10**8
-_TOP_ROWS = 100  # the header is looked for in these
+_TOP_ROWS = 100  # the header is looked for in these, after any block of comments
+_FOOT_ROWS = 30
+_COMMENTS = re.compile(r'(?:"?#.*\n(?=\s*"?#)\s*+)*+')  # bar the last, which may be the header
+_IMPLIED_UNITS = {
+    name: unit for unit, names in VOCABULARY["implied_units"].items() for name in names.split()
+}
 
 
 @dataclass
@@ -31,10 +43,23 @@ class Sheet:
     cells: pd.DataFrame
     units: dict[str, str]
     semicolons: bool
+    #: Titles, comments and footnotes.
+    notes: list[str]
+
+    def unit_of(self, heading: str, in_cells: pd.Series) -> str:
+        """The one unit of a column, from the units that its cells state or else its heading."""
+        units = [unit for unit in in_cells.unique() if unit]
+        if len({unit.casefold() for unit in units}) > 1:
+            raise ValueError(f"{heading!r} mixes the units {units}. Convert it to one of them.")
+        return units[0] if units else self.units[heading]
 
 
 def read_sheet(
-    source: Any, wanted: Sequence[Iterable[str]], sheet: str | None, encoding: str
+    source: TableSource,
+    wanted: Sequence[Iterable[str]],
+    sheet: str | None,
+    encoding: str,
+    crs: str | None,
 ) -> Sheet:
     """Read the table whose header has the most of `wanted`, each a set of alternative keys."""
 
@@ -49,7 +74,9 @@ def read_sheet(
                 break
         return max(fits, default=(0, 0, 0))
 
-    separator = ""
+    separator, comments, point_unit = "", [], ""
+    if is_spatial(source):
+        source, point_unit = as_table(source, crs)
     if isinstance(source, pd.DataFrame):
         rows = [list(map(_as_text, row)) for row in [source.columns, *source.to_numpy(object)]]
         grid, position = _grid(rows), 0
@@ -64,14 +91,22 @@ def read_sheet(
         grid, position = _grid(sheets[best[0]]), -fits[best[0]][2]
     else:
         text = _text(Path(source), encoding)
+        start = _COMMENTS.match(text).end()  # type: ignore[union-attr]
+        comments, text = text[:start].split("\n")[:-1], text[start:]
         tops = {
             mark: _top_rows(text, mark) for mark in ",;\t|" if mark == "," or mark in text[:10_000]
         }
         fits = {mark: header(rows) for mark, rows in tops.items()}
         separator = max(fits, key=lambda mark: fits[mark][:2])
         width = max(map(len, tops[separator]), default=0)
-        grid, position = _delimited(text, separator, width), -fits[separator][2]
-    return _below_header(grid, position, separator == ";")
+        grid, position = _delimited(text, separator, width, len(comments)), -fits[separator][2]
+    cells, units = _below_header(grid, position)
+    if point_unit:
+        units |= {"x": point_unit, "y": point_unit}
+    titles = grid.iloc[:position].to_numpy().tolist()
+    feet = [row for row in cells.iloc[-_FOOT_ROWS:].to_numpy().tolist() if sum(map(bool, row)) == 1]
+    notes = comments + [" ".join(row).strip() for row in titles + feet]
+    return Sheet(cells, units, separator == ";", notes)
 
 
 def _refuse_above(size: int, limit: int, what: str) -> None:
@@ -96,7 +131,7 @@ def _top_rows(text: str, separator: str) -> list[list[str]]:
     return list(islice(csv.reader(top, delimiter=separator, skipinitialspace=True), _TOP_ROWS))
 
 
-def _delimited(text: str, separator: str, width: int) -> pd.DataFrame:
+def _delimited(text: str, separator: str, width: int, rows_above: int) -> pd.DataFrame:
     if not text.strip():
         return pd.DataFrame()
     _refuse_above(text.count("\n") * width, MAX_CELLS, "cells")
@@ -104,7 +139,7 @@ def _delimited(text: str, separator: str, width: int) -> pd.DataFrame:
         text = re.sub(f'("[^"]*")|({re.escape(separator)}) +(?=")', r"\1\2", text)
     uneven: dict[int, str] = {}
 
-    def set_aside(row: Any) -> str:
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
         uneven[row.number] = row.text
         return "skip"
 
@@ -123,7 +158,7 @@ def _delimited(text: str, separator: str, width: int) -> pd.DataFrame:
     last = len(grid) + len(uneven)
     suspect = '"' in uneven[last] if last in uneven else "\n" in grid.iloc[-1, -1]
     if suspect and text.count('"') % 2:
-        raise ValueError(f"Row {last} opens a quote that is never closed.")
+        raise ValueError(f"Row {last + rows_above} opens a quote that is never closed.")
     grid.index = pd.RangeIndex(1, last + 1).difference(list(uneven))
     if uneven:
         _refuse_above(max(map(len, uneven.values())), csv.field_size_limit(), "characters in a row")
@@ -131,7 +166,7 @@ def _delimited(text: str, separator: str, width: int) -> pd.DataFrame:
         _refuse_above(last * max(map(len, rows)), MAX_CELLS, "cells")
         grid = pd.concat([grid, _grid(rows).set_axis(list(uneven))])
         grid = grid.sort_index(kind="stable").fillna("")
-    return grid
+    return grid.set_axis(grid.index + rows_above)
 
 
 def _workbook(path: Path, sheet: str | None) -> dict[str, list[list[str]]]:
@@ -158,14 +193,14 @@ def _workbook(path: Path, sheet: str | None) -> dict[str, list[list[str]]]:
         book.close()
 
 
-def _shown(cell: Any) -> str:
+def _shown(cell: "ReadOnlyCell") -> str:
     """Some laboratories store a non-detect as its limit, with the < in the cell's format."""
     marked = isinstance(cell.value, int | float) and cell.number_format.lstrip('"\\ ')[:1] == "<"
-    return "<" * marked + _as_text(cell.value)
+    return ("<" if marked else "") + _as_text(cell.value)
 
 
-def _as_text(value: Any) -> str:
-    text = "" if pd.isna(value) else unicodedata.normalize("NFC", str(value))
+def _as_text(value: object) -> str:
+    text = "" if pd.isna(value) is True else unicodedata.normalize("NFC", str(value))
     if isinstance(value, float):  # a stored number has no doubtful decimal mark
         return text + "0" if re.fullmatch(EITHER_MARK, text) else text.removesuffix(".0")
     return text
@@ -178,12 +213,15 @@ def _grid(rows: list[list[str]]) -> pd.DataFrame:
     return pd.DataFrame(padded, range(1, len(rows) + 1), dtype=TEXT)
 
 
-def _below_header(grid: pd.DataFrame, position: int, semicolons: bool) -> Sheet:
+def _below_header(grid: pd.DataFrame, position: int) -> tuple[pd.DataFrame, dict[str, str]]:
     if len(grid) < position + 2 or grid.empty:
         raise ValueError("The table has no rows of data.")
     grid = pd.DataFrame({column: grid[column].str.strip() for column in grid})
     headings = [" ".join(heading.split()) for heading in grid.iloc[position]]
-    cells, units = grid.iloc[position + 1 :], [split_unit(heading)[1] for heading in headings]
+    cells = grid.iloc[position + 1 :]
+    units = [split_unit(name)[1] or _IMPLIED_UNITS.get(key(name), "") for name in headings]
+    if len(cells) > 1 and re.fullmatch(r"(\d+[sdn] +){2,}", " ".join(cells.iloc[0]).lower() + " "):
+        cells = cells.iloc[1:]  # the widths and types of the columns, in the USGS's RDB files
     second = [cell.strip("()[]") for cell in cells.iloc[0]]
     if any(split_unit(f"x ({cell})")[1] for cell in second) and not any(
         re.match(r"(?i)(nd)?[<>\s+-]*[.,]?\d", cell) for cell in second
@@ -207,4 +245,4 @@ def _below_header(grid: pd.DataFrame, position: int, semicolons: bool) -> Sheet:
             (heading + "_" * (seen[heading] - 1)) if heading else f"column {column + 1}"
         )
     cells = cells.set_axis(headings, axis=1).iloc[:, :end]
-    return Sheet(cells, dict(zip(headings, units, strict=True)), semicolons)
+    return cells, dict(zip(headings, units, strict=True))

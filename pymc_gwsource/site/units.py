@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,36 +11,68 @@ import pandas as pd
 
 # Sizes in metres, days, grams and becquerels. Names are matched without regard to case,
 # because laboratories write "MG/L" for mg/L.
+_US_FOOT = 1200 / 3937
 _SIZES = {
     "length": {"m": 1, "meter": 1, "metre": 1, "cm": 0.01, "centimeter": 0.01, "mm": 1e-3,
-               "km": 1e3, "ft": 0.3048, "feet": 0.3048, "foot": 0.3048},
+               "km": 1e3, "ft": 0.3048, "feet": 0.3048, "foot": 0.3048, "ftus": _US_FOOT},
     "volume": {"m3": 1, "l": 1e-3, "liter": 1e-3, "litre": 1e-3, "dm3": 1e-3, "ml": 1e-6,
                "cm3": 1e-6, "ft3": 0.3048**3},
     "time": {"s": 1 / 86400, "second": 1 / 86400, "min": 1 / 1440, "minute": 1 / 1440,
-             "h": 1 / 24, "hour": 1 / 24, "d": 1, "day": 1, "y": 365.25, "yr": 365.25,
-             "year": 365.25},
-    "mass": {"ng": 1e-9, "ug": 1e-6, "mg": 1e-3, "g": 1, "kg": 1e3, "t": 1e6, "lb": 453.59237},
+             "h": 1 / 24, "hr": 1 / 24, "hour": 1 / 24, "d": 1, "day": 1, "week": 7,
+             "month": 365.25 / 12, "y": 365.25, "yr": 365.25, "year": 365.25},
+    "mass": {"pg": 1e-12, "ng": 1e-9, "ug": 1e-6, "mg": 1e-3, "g": 1, "kg": 1e3, "t": 1e6,
+             "lb": 453.59237},
     "activity": {"mbq": 1e-3, "bq": 1, "kbq": 1e3, "megabq": 1e6, "gbq": 1e9, "tbq": 1e12,
-                 "pci": 0.037, "nci": 37, "uci": 3.7e4, "ci": 3.7e10},
+                 "pci": 0.037, "nci": 37, "uci": 3.7e4, "ci": 3.7e10, "tulitre": 0.119},
 }  # fmt: skip
-_ALIASES = {"ppm": "mg/l", "ppb": "ug/l"}
-# In "mg/L as N" and "ft amsl", what follows the unit is a basis, which cannot be converted.
-_BASIS = re.compile(r"\s+(as \w+|a?msl|asl|aod|ahd|n[ag]vd.*)$", re.IGNORECASE)
+# Other spellings, as patterns on lower case without spaces. A tritium unit is 0.119 Bq/L.
+_SPELLINGS = {
+    "^ppm$": "mg/l", "^ppb$": "ug/l", "^ppt$": "ng/l", "^ppq$": "pg/l",
+    "^(tu|tritiumunits?)$": "tulitre/l", "per": "/", "[.·*]?(l|d)-1$": r"/\1",
+    "[.·*]?(d?m)-3$": r"/\g<1>3", "^mcg": "ug", "^milligrams?": "mg", "^micrograms?": "ug",
+    "^nanograms?": "ng", "^picograms?": "pg", "^picocuries?": "pci", "^becquerels?": "bq",
+    r"^(u\.?s\.?-?(survey)?|survey)(ft|foot|feet)$|^(ft|foot|feet)[_(]?us\)?$": "ftus",
+}  # fmt: skip
+_TYPOGRAPHY = str.maketrans("µμ³¹⁻−–", "uu31---")
+# A concentration may be given as that of an element, or of a compound that holds one atom of it.
+_MOLAR_MASSES = {
+    "nitrogen": {"n": 14.007, "no3": 62.004, "no2": 46.005, "nh4": 18.039, "nh3": 17.031},
+    "phosphorus": {"p": 30.974, "po4": 94.971},
+    "sulfur": {"s": 32.06, "so4": 96.06},
+}
+_SPECIES = {"nitrogen": "n", "nitrate": "no3", "nitrite": "no2", "phosphorus": "p", "sulfur": "s"}
+# What follows the unit in "mg/L as N" and "ft amsl", or interrupts it in "mg NO3-N/L".
+_BASIS = re.compile(
+    r"\s+\(?as (?P<after>\w+)\)?$|\s+(?P<datum>a?msl|asl|aod|ahd|n[ag]vd ?\d*)$"
+    r"|(?<=g)[ -]?(?:n[oh]\d-|[ps]o4-)?(?P<within>n[oh]\d|[ps]o4|[nps])(?= ?/| l[-⁻−])"
+    r"|(?<=l)[ -](?:n[oh]\d-)?(?P<last>n[oh]\d|[ps]o4|[np])$",
+    re.IGNORECASE,
+)
 
 
+def basis_of(unit: str) -> str:
+    """What a concentration is expressed as, or a level's datum, in lower case; empty if none."""
+    match = _BASIS.search(unit)
+    basis = match[match.lastgroup or 0].lower().replace(" ", "") if match else ""
+    return _SPECIES.get(basis, basis)
+
+
+@lru_cache(maxsize=1024)
 def _parse(unit: str) -> tuple[tuple[str, ...], float]:
-    text = re.sub(r"[\s^]", "", str(unit).lower()).translate(str.maketrans("µμ³", "uu3"))
-    if "MBq" in str(unit):  # the one prefix whose case matters in practice
+    text = re.sub(r"[\s^]", "", _BASIS.sub("", unit).lower()).translate(_TYPOGRAPHY)
+    if "MBq" in unit:  # the one prefix whose case matters in practice
         text = text.replace("mbq", "megabq")
+    for pattern, spelling in _SPELLINGS.items():
+        text = re.sub(pattern, spelling, text)
     kinds, size = [], 1.0
-    for position, part in enumerate(_ALIASES.get(text, text).split("/")):
-        name = part.removesuffix("s") if len(part) > 3 else part
+    for position, part in enumerate(text.split("/")):
+        name = part.removesuffix("s") if len(part) > 3 and part != "ftus" else part
         kind = next((kind for kind, sizes in _SIZES.items() if name in sizes), None)
         if kind is None:
             known = ", ".join(name for sizes in _SIZES.values() for name in sizes)
             raise ValueError(
                 f"The unit {unit!r} is not known. Write it as one of these, or a ratio of "
-                f"them such as 'mg/L': {known}."
+                f"them such as 'mg/L': {known.replace('tulitre', 'TU')}."
             )
         kinds.append(kind)
         size *= _SIZES[kind][name] ** (-1 if position else 1)
@@ -48,27 +81,36 @@ def _parse(unit: str) -> tuple[tuple[str, ...], float]:
 
 def kind_of(unit: str) -> str:
     """What a unit measures, such as ``"mass/volume"`` for mg/L."""
-    return "/".join(_parse(unit)[0])
+    return "/".join(_parse(str(unit))[0])
 
 
 def factor(unit: str, to: str) -> float:
     """The number that turns a value in `unit` into one in `to`."""
-    (kinds, size), (to_kinds, to_size) = _parse(unit), _parse(to)
+    (kinds, size), (to_kinds, to_size) = _parse(str(unit)), _parse(str(to))
     if kinds != to_kinds:
         raise ValueError(
             f"Cannot convert {unit!r} ({kind_of(unit)}) to {to!r} ({kind_of(to)}). "
             "Use units of the same kind."
         )
-    return size / to_size
+    basis, to_basis = basis_of(unit), basis_of(to)
+    if basis == to_basis or not (basis and to_basis):
+        return size / to_size
+    for masses in _MOLAR_MASSES.values():
+        if basis in masses and to_basis in masses:
+            return size / to_size * masses[to_basis] / masses[basis]
+    raise ValueError(f"The units {unit!r} and {to!r} have different bases. Keep to one.")
 
 
 def conversion(unit: str, to: str) -> float:
-    """`factor` for units as tables state them: with a basis, or unknown but the same."""
-    if unit == to:
+    """`factor` for units as tables state them, which may be unknown if they are the same.
+
+    A model in feet is taken to be in its map's feet, US survey or international. The 2 parts in
+    a million between them would only move wells in State Plane coordinates, by several metres.
+    """
+    if unit == to or (unit.casefold() == to.casefold() and "MBq" not in unit + to):
         return 1.0
-    if len({match[1].casefold() for each in (unit, to) if (match := _BASIS.search(each))}) > 1:
-        raise ValueError(f"The units {unit!r} and {to!r} have different bases. Keep to one.")
-    return factor(_BASIS.sub("", unit), _BASIS.sub("", to))
+    ratio = factor(unit, to)
+    return 1.0 if {_parse(unit)[1], _parse(to)[1]} == {0.3048, _US_FOOT} else ratio
 
 
 def mass_units(concentration: str, length: str, mass: str = "") -> tuple[str, float]:
