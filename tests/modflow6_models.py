@@ -7,6 +7,8 @@ import flopy
 import numpy as np
 import pandas as pd
 
+import pymc_gwsource as gw
+
 mf6 = flopy.mf6
 SHAPE = (3, 5, 8)
 SIZE = 10.0
@@ -141,6 +143,20 @@ def build(
             each.set_all_data_external(external_data_folder="my data", binary=store == "binary")
         each.write_simulation(silent=True)
     return simulations
+
+
+def stepwise(package, times, values, name="s"):
+    series = [*zip(times, values, strict=True), (999.0, values[-1])]
+    package.ts.initialize(
+        filename=f"{package.package_name}.ts",
+        timeseries=series,
+        time_series_namerecord=name,
+        interpolation_methodrecord="stepwise",
+    )
+
+
+def simulator(folder, **arguments):
+    return gw.Modflow6(folder, **{"points": points(), "concentration_unit": "mg/L"} | arguments)
 
 
 def run_plain(folder):

@@ -27,17 +27,16 @@ from modflow6_models import (
     points,
     run_plain,
     saved,
+    simulator,
+    stepwise,
 )
+from scipy.interpolate import interpn
 
 import pymc_gwsource as gw
 
 pytestmark = pytest.mark.mf6
 U, Array, Source = gw.Unknown, gw.Modflow6.Array, gw.Modflow6.Source
 WELL = Source(concentration=U("c"), package="wells", times=[0, 40])
-
-
-def simulator(folder, **arguments):
-    return gw.Modflow6(folder, **{"points": points(), "concentration_unit": "mg/L"} | arguments)
 
 
 def contents(folder):
@@ -139,16 +138,6 @@ def test_sorption_and_decay(tmp_path):
     build(tmp_path / "b", more=reactive(0.2, 0.01))
     model = simulator(tmp_path / "a", distcoef=U("Kd"), decay=U("rate"))
     assert_close(model.run(Kd=0.2, rate=0.01), plain(tmp_path / "b"))
-
-
-def stepwise(package, times, values, name="s"):
-    series = [*zip(times, values, strict=True), (999.0, values[-1])]
-    package.ts.initialize(
-        filename=f"{package.package_name}.ts",
-        timeseries=series,
-        time_series_namerecord=name,
-        interpolation_methodrecord="stepwise",
-    )
 
 
 def test_added_rate_follows_dates_within_periods_and_keeps_its_mass(site, tmp_path):
@@ -299,17 +288,24 @@ def test_screens_depths_and_dry_cells(tmp_path):
 
 
 @pytest.mark.parametrize("vertices", [False, True])
-def test_map_coordinates_agree_with_flopy(tmp_path, expected, vertices):
+def test_wells_on_the_map_are_interpolated_between_centres(
+    tmp_path, every_step, expected, vertices
+):
     where = dict(xorigin=500000.0, yorigin=4100000.0, angrot=-35.0)
     (simulation,) = build(tmp_path / "placed", vertices=vertices, **where)
     build(tmp_path / "unplaced", vertices=vertices)
     grid = simulation.get_model("flow").modelgrid
     table = points()
     offsets = np.random.default_rng(0).uniform(-4.99, 4.99, (2, len(table)))
-    table["x"], table["y"] = grid.get_coords(table["x"] + offsets[0], table["y"] + offsets[1])
-    assert_close(simulator(tmp_path / "placed", points=table).run(), expected)
+    table[["x", "y"]] += offsets.T
+    _, ends, arrays = every_step
+    axes = np.r_[0, ends], [25, 15, 5], 45 - 10 * np.arange(5), 5 + 10 * np.arange(8)
+    between = interpn(axes, np.r_[0 * arrays[:1], arrays], table[["time", "z", "y", "x"]])
+    table["x"], table["y"] = grid.get_coords(table["x"].to_numpy(), table["y"].to_numpy())
+    assert_close(simulator(tmp_path / "placed", points=table).run(), between)
+    assert_close(simulator(tmp_path / "placed", points=table, interpolate=False).run(), expected)
     told = simulator(tmp_path / "unplaced", points=table, origin=(5e5, 41e5), rotation=-35)
-    assert_close(told.run(), expected)
+    assert_close(told.run(), between)
     corner = told.plan_view().polygons[0][0]
     np.testing.assert_allclose(corner, grid.get_coords(0, 50))
 
@@ -355,13 +351,13 @@ def test_flow_is_solved_again_only_when_it_changes(tmp_path):
         sources=WELL,
         executable=program,
     )
-    with ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(3) as pool:  # the check at the model's own values adds two
         runs = list(pool.map(lambda c: model.run(K=5, n=0.2, c=c), [1, 2, 4]))
     assert_close(runs[2], 4 * runs[0])
     pickle.loads(pickle.dumps(model)).run(K=5, n=0.3, c=1)
-    assert len(log.read_text().split()) == 1
+    assert len(log.read_text().split()) == 3
     assert np.abs(model.run(K=6, n=0.2, c=1) - runs[0]).max() > 1e-4
-    assert len(log.read_text().split()) == 2
+    assert len(log.read_text().split()) == 4
 
 
 def test_saved_flows_serve_without_their_simulation(tmp_path):
@@ -483,7 +479,7 @@ def well(**changes):
         (well(package="wells", cells=[PUMP]), "changes nothing: wells brings in no water"),
         (well(package="wells", times=[150, 200]), "changes nothing"),
         (well(package="river"), r"These are: \['chd', 'wells'\]"),
-        (well(), "no CNC source"),
+        (well(), "no fixed concentration"),
         (well(cells=[(3, 0, 0)]), "zero-based ids"),
         (well(cells=[PUMP], times=[0, U("stop")]), "cannot be unknown"),
         ({"points": points().assign(x=81)}, "outside the grid"),

@@ -2,13 +2,18 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from ..forward import Input, Inputs
-from ..site.points import as_points
-from .base import BaseSimulator, digest
+from ..site.features import Source, Time
+from .base import BaseSimulator, Release, digest
+from .decks.described import DescribedSources
+from .decks.sources import listed
+from .decks.units import DeckUnits
 
 
 class Simulator(BaseSimulator):
@@ -23,18 +28,39 @@ class Simulator(BaseSimulator):
         points: A table with a row per value: ``well``, ``x``, ``y``, ``time``, as far as known.
         inputs: A `gw.Input` for some or all inputs. Surrogates learn faster with them.
         version: Any text. A store needs it; change it whenever `fn` changes its results.
+        sources: The mass loadings that `fn` applies, as `gw.Source`, so that `gw.Answers` can give
+            their totals and shares. Their unknowns are named as the parameters of `fn`.
+        concentration_unit: Of its predictions. Sources in Bq or Ci need it.
+        length_unit: Of places and heads.
+        time_unit: Of times that are numbers. Defaults to days with `sources` or `start_date`.
+        start_date: The date of time 0.
     """
 
     def __init__(
         self,
-        fn: Callable[..., Any],
+        fn: Callable[..., ArrayLike],
         *,
-        points: Any = None,
+        points: pd.DataFrame | None = None,
         inputs: Inputs | None = None,
         version: str | None = None,
+        sources: Source | Iterable[Source] = (),
+        concentration_unit: str = "",
+        length_unit: str = "",
+        time_unit: str = "",
+        start_date: Time | None = None,
     ) -> None:
         self.fn, self.version = fn, version
-        self.points = None if points is None else as_points(points)
+        self.concentration_unit, self.length_unit = concentration_unit, length_unit
+        sources = listed(sources)
+        if any(getattr(source, "unit", "") is None for source in sources):
+            raise ValueError("Each of sources needs the unit of its rate, such as unit='kg/d'.")
+        units = DeckUnits(
+            concentration_unit or "mg/L", length_unit or "m", time_unit or "d", start_date
+        )
+        if sources or time_unit or start_date is not None:
+            self.clock, self.mass_unit = units.clock, units.mass
+        self._sources = DescribedSources(sources, units)
+        self.points = None if points is None else self.read_points(points)
         self.inputs = dict(inputs or {})
         self._signature = inspect.signature(fn)
         self._given_points = "points" in self._signature.parameters
@@ -44,6 +70,10 @@ class Simulator(BaseSimulator):
             variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
             if name != "points" and parameter.default is parameter.empty and not variadic:
                 self.inputs.setdefault(name, Input())
+        self.inputs = self._sources.completed(self.inputs, inputs or {})
+
+    def releases(self, /, **numbers: object) -> dict[str, Release]:
+        return self._sources.releases(self.checked(numbers))
 
     def input_names(self, given: Iterable[str]) -> list[str]:
         given = list(given)
@@ -54,18 +84,18 @@ class Simulator(BaseSimulator):
         )
         return super().input_names(name for name in given if name not in optional) + optional
 
-    def simulate(self, values: dict[str, np.ndarray]) -> Any:
+    def simulate(self, values: dict[str, np.ndarray]) -> ArrayLike:
         # Copies, so that a function that edits its arguments cannot corrupt the record of runs.
         arguments = {name: value.copy()[()] for name, value in values.items()}
         return self.fn(**arguments, **({"points": self.points} if self._given_points else {}))
 
-    def at(self, points: Any) -> Self:
+    def at(self, points: pd.DataFrame) -> Self:
         if not self._given_points:
             raise ValueError(
                 "This function predicts at fixed points only. Give it a parameter named "
                 "'points', and it is passed the table of places and times to predict."
             )
-        return self._copy(points=as_points(points))
+        return self._copy(points=self.read_points(points))
 
     @property
     def fingerprint(self) -> str:

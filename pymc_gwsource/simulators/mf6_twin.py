@@ -5,22 +5,28 @@ takes to run a small site. An export loads these same files into FloPy.
 """
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..site.aquifer import Site
 from ..site.units import factor
 from .builtin.engine import solve
+from .decks.fortran import write_files
+from .decks.modflow6.accuracy import Budget
+from .decks.modflow6.blocks import Block, render, saved_arrays
+from .decks.programs import PathLike
 from .discrete import Probes, Problem, Stress, divided, strictness
 from .mf6_process import run_mf6
 
+if TYPE_CHECKING:
+    from flopy.mf6 import MFSimulation
+
 # MODFLOW saves no state for time 0, so a step this short, as a share of the others, stands in.
 _INSTANT = 1e-7
-# A binary output record starts with the step, period, two times, a label and the grid's shape.
-_HEADER_BYTES = 52
 _LENGTH_UNITS = ("meters", "feet", "centimeters")
 _TIME_UNITS = ("seconds", "minutes", "hours", "days", "years")
 
@@ -29,8 +35,6 @@ def run_twin(
     problem: Problem, probes: Probes, mf6: str, timeout: float, tolerance: float
 ) -> np.ndarray:
     """The probed values of a problem whose concentrations are of order 1, from MODFLOW 6."""
-    from .decks.modflow6.accuracy import Budget
-
     first = _first_step(problem)
     saved, record = np.unique(probes.steps.clip(first), return_inverse=True)
     probed = np.empty(probes.cells.size)
@@ -41,10 +45,10 @@ def run_twin(
         pores = problem.porosity.min() * problem.dx * problem.dy * problem.thickness
         for model, what in (("flow", "water"), ("transport", "solute")):
             Budget(Path(folder, f"{model}.lst"), what).check(negligible=1e-6 * pores)
-        layout = [("header", f"V{_HEADER_BYTES}"), ("values", "f8", problem.active.size)]
         for name, wanted in (("flow.hds", probes.is_head), ("transport.ucn", ~probes.is_head)):
-            values = np.fromfile(Path(folder, name), layout)["values"]
-            probed[wanted] = values[record[wanted], probes.cells[wanted]]
+            values = saved_arrays(Path(folder, name), 1, problem.active.size)["values"]
+            probed[wanted] = values[record[wanted], 0, probes.cells[wanted]]
+            del values  # an open map would keep Windows from removing the folder
     probed[(probes.steps == 0) & ~probes.is_head] = problem.background
     return probed + datum * probes.is_head
 
@@ -54,7 +58,9 @@ def _first_step(p: Problem) -> int:
     return int(all((each.series[0] == each.series[1]).all() for each in (p.heads, p.wells)))
 
 
-def export_twin(problem: Problem, site: Site, folder: Any, mf6: Any, tolerance: float) -> Any:
+def export_twin(
+    problem: Problem, site: Site, folder: PathLike, mf6: PathLike | None, tolerance: float
+) -> "MFSimulation":
     """The problem as a FloPy simulation that belongs in `folder`, and is not yet written."""
     import flopy
 
@@ -106,7 +112,7 @@ def _write(
         "flow": {"dis": dis} | _flow_packages(p, starts, exchange, datum),
         "transport": {"dis": dis} | _transport_packages(p, starts, exchange),
     }
-    files: dict[str, str] = {}
+    files: dict[str, list[Block]] = {}
     for model, quantity, suffix in (("flow", "HEAD", "hds"), ("transport", "CONCENTRATION", "ucn")):
         outputs = [f"{quantity} FILEOUT {model}.{suffix}"]
         if saved is None:
@@ -115,29 +121,29 @@ def _write(
         else:
             steps = [saved[(saved >= k.start) & (saved < k.stop)] - k.start + 1 for k in periods]
             requests = [[f"SAVE {quantity} STEPS {step}" for step in each] for each in steps]
-        packages = models[model] | {"oc": _block("OPTIONS", outputs) + _periods(requests)}
-        files |= {f"{model}.{kind}": text for kind, text in packages.items()}
-        files[f"{model}.nam"] = _block("OPTIONS", ["SAVE_FLOWS"] * (saved is None)) + _block(
-            "PACKAGES", [f"{kind.upper()}6 {model}.{kind} {kind}" for kind in packages]
-        )
+        packages = models[model] | {"oc": [Block("options", outputs), *_periods(requests)]}
+        files |= {f"{model}.{kind}": blocks for kind, blocks in packages.items()}
+        files[f"{model}.nam"] = [
+            Block("options", ["SAVE_FLOWS"] if saved is None else []),
+            Block("packages", [f"{kind.upper()}6 {model}.{kind} {kind}" for kind in packages]),
+        ]
     lengths = [f"{(len(k) if k.start else _INSTANT) * p.dt!r} {len(k)} 1.0" for k in periods]
-    files["site.tdis"] = (
-        _block("OPTIONS", tdis_options)
-        + _block("DIMENSIONS", [f"NPER {len(periods)}"])
-        + _block("PERIODDATA", lengths)
-    )
-    files["site.gwfgwt"] = ""
-    files["mfsim.nam"] = (
-        _block("OPTIONS", [])
-        + _block("TIMING", ["TDIS6 site.tdis"])
-        + _block("MODELS", ["GWF6 flow.nam flow", "GWT6 transport.nam transport"])
-        + _block("EXCHANGES", ["GWF6-GWT6 site.gwfgwt flow transport"])
-        + _block("SOLUTIONGROUP 1", ["IMS6 flow.ims flow", "IMS6 transport.ims transport"])
-    )
+    files["site.tdis"] = [
+        Block("options", list(tdis_options)),
+        Block("dimensions", [f"NPER {len(periods)}"]),
+        Block("perioddata", lengths),
+    ]
+    files["site.gwfgwt"] = []
+    files["mfsim.nam"] = [
+        Block("options"),
+        Block("timing", ["TDIS6 site.tdis"]),
+        Block("models", ["GWF6 flow.nam flow", "GWT6 transport.nam transport"]),
+        Block("exchanges", ["GWF6-GWT6 site.gwfgwt flow transport"]),
+        Block("solutiongroup", ["IMS6 flow.ims flow", "IMS6 transport.ims transport"], "1"),
+    ]
     files["flow.ims"] = _solver(_head_tolerance(p, datum), "CG")
     files["transport.ims"] = _solver(tolerance / min(strictness(p), 1e5), "BICGSTAB")
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="ascii")
+    write_files({name: render(blocks) for name, blocks in files.items()}, folder)
 
 
 def _exchange_rates(p: Problem) -> np.ndarray:
@@ -148,19 +154,16 @@ def _exchange_rates(p: Problem) -> np.ndarray:
     return solve(divided(p, np.inf)).exchange
 
 
-def _grid(p: Problem, options: Iterable[str]) -> str:
+def _grid(p: Problem, options: Iterable[str]) -> list[Block]:
     rows, columns = p.active.shape
     arrays = {"delr": p.dx, "delc": p.dy, "top": p.thickness, "botm": 0.0, "idomain": p.active * 1}
-    return (
-        _block("OPTIONS", options)
-        + _block("DIMENSIONS", ["NLAY 1", f"NROW {rows}", f"NCOL {columns}"])
-        + _arrays("GRIDDATA", arrays)
-    )
+    sizes = ["NLAY 1", f"NROW {rows}", f"NCOL {columns}"]
+    return [Block("options", list(options)), Block("dimensions", sizes), _arrays(arrays)]
 
 
 def _flow_packages(
     p: Problem, starts: np.ndarray, exchange: np.ndarray, datum: float
-) -> dict[str, str]:
+) -> dict[str, list[Block]]:
     heads, wells = [], []
     for k in starts:
         heads.append(_rows(p, p.heads.cells, _strength(p.heads, k) - datum, p.background))
@@ -174,27 +177,28 @@ def _flow_packages(
         )
     carried = ["AUXILIARY concentration"]
     packages = {
-        "ic": _arrays("GRIDDATA", {"strt": _strength(p.heads, 0).mean() - datum}),
-        "npf": _block("OPTIONS", ["SAVE_SPECIFIC_DISCHARGE"])
-        + _arrays("GRIDDATA", {"icelltype": 0, "k": p.K}),
+        "ic": [_arrays({"strt": _strength(p.heads, 0).mean() - datum})],
+        "npf": [Block("options", ["SAVE_SPECIFIC_DISCHARGE"]), _arrays({"icelltype": 0, "k": p.K})],
         "chd": _list_package(heads, carried),
     }
     if any(wells):
         packages["wel"] = _list_package(wells, carried)
     if p.recharge[p.active].any():
-        packages["rch"] = _block("OPTIONS", ["READASARRAYS", *carried]) + _arrays(
-            "PERIOD 1", {"recharge": p.recharge, "concentration": p.background}
-        )
+        rain = _arrays({"recharge": p.recharge, "concentration": p.background}, "period", "1")
+        packages["rch"] = [Block("options", ["READASARRAYS", *carried]), rain]
     if p.specific_storage[p.active].any():
-        packages["sto"] = _arrays(
-            "GRIDDATA", {"iconvert": 0, "ss": p.specific_storage, "sy": 0.0}
-        ) + _periods([["STEADY-STATE"], ["TRANSIENT"]][: len(starts)])
+        packages["sto"] = [
+            _arrays({"iconvert": 0, "ss": p.specific_storage, "sy": 0.0}),
+            *_periods([["STEADY-STATE"], ["TRANSIENT"]][: len(starts)]),
+        ]
     return packages
 
 
-def _transport_packages(p: Problem, starts: np.ndarray, exchange: np.ndarray) -> dict[str, str]:
+def _transport_packages(
+    p: Problem, starts: np.ndarray, exchange: np.ndarray
+) -> dict[str, list[Block]]:
     options = []
-    medium: dict[str, Any] = {"porosity": p.porosity}
+    medium: dict[str, ArrayLike] = {"porosity": p.porosity}
     if sorbs := (p.retardation > 1).any():
         options.append("SORPTION LINEAR")
         medium |= {"bulk_density": 1.0, "distcoef": (p.retardation - 1) * p.porosity}
@@ -220,11 +224,13 @@ def _transport_packages(p: Problem, starts: np.ndarray, exchange: np.ndarray) ->
         "rch": p.recharge[p.active].any(),
     }
     return {
-        "ic": _arrays("GRIDDATA", {"strt": p.background}),
-        "mst": _block("OPTIONS", options) + _arrays("GRIDDATA", medium),
-        "adv": _block("OPTIONS", [f"SCHEME {p.advection.upper()}"]),
-        "dsp": _arrays("GRIDDATA", spreading),
-        "ssm": _block("SOURCES", [f"{n} AUX concentration" for n, used in inflows.items() if used]),
+        "ic": [_arrays({"strt": p.background})],
+        "mst": [Block("options", options), _arrays(medium)],
+        "adv": [Block("options", [f"SCHEME {p.advection.upper()}"])],
+        "dsp": [_arrays(spreading)],
+        "ssm": [
+            Block("sources", [f"{n} AUX concentration" for n, used in inflows.items() if used])
+        ],
     } | {
         kind: _list_package(rows, []) for kind, rows in (("src", loads), ("cnc", held)) if any(rows)
     }
@@ -242,17 +248,17 @@ def _head_tolerance(p: Problem, datum: float) -> float:
     return max(1e-10 * spread, contrast * spread, rounding, 1e-30)
 
 
-def _solver(change: float, method: str) -> str:
+def _solver(change: float, method: str) -> list[Block]:
     outer = [f"OUTER_DVCLOSE {change:.3e}", "OUTER_MAXIMUM 1000"]
     inner = [f"INNER_DVCLOSE {change / 10:.3e}", "INNER_MAXIMUM 1000", "INNER_RCLOSE 1e30"]
-    return _block("NONLINEAR", outer) + _block("LINEAR", [*inner, f"LINEAR_ACCELERATION {method}"])
+    return [Block("nonlinear", outer), Block("linear", [*inner, f"LINEAR_ACCELERATION {method}"])]
 
 
 def _strength(stress: Stress, step: int) -> np.ndarray:
     return stress.weights * stress.series[step, stress.owners]
 
 
-def _rows(p: Problem, cells: np.ndarray, *values: Any) -> list[str]:
+def _rows(p: Problem, cells: np.ndarray, *values: ArrayLike) -> list[str]:
     row, column = np.divmod(cells, p.active.shape[1])
     table = np.broadcast_arrays(1, row + 1, column + 1, *values)
     return [
@@ -260,31 +266,26 @@ def _rows(p: Problem, cells: np.ndarray, *values: Any) -> list[str]:
     ]
 
 
-def _list_package(periods: list[list[str]], options: list[str]) -> str:
-    size = _block("DIMENSIONS", [f"MAXBOUND {max(map(len, periods))}"])
-    return _block("OPTIONS", options) + size + _periods(periods)
+def _list_package(periods: list[list[str]], options: list[str]) -> list[Block]:
+    size = Block("dimensions", [f"MAXBOUND {max(map(len, periods))}"])
+    return [Block("options", options), size, *_periods(periods)]
 
 
-def _periods(periods: list[list[str]]) -> str:
+def _periods(periods: list[list[str]]) -> list[Block]:
     """A block for each period that differs from the one before."""
-    return "".join(
-        _block(f"PERIOD {number + 1}", lines)
+    return [
+        Block("period", lines, str(number + 1))
         for number, lines in enumerate(periods)
         if lines != (periods[number - 1] if number else [])
-    )
+    ]
 
 
-def _arrays(block: str, arrays: dict[str, Any]) -> str:
+def _arrays(arrays: Mapping[str, ArrayLike], block: str = "griddata", label: str = "") -> Block:
     lines = []
-    for name, values in arrays.items():
-        values = np.asarray(values)
+    for name, given in arrays.items():
+        values = np.asarray(given)
         if values.min() == values.max():
             lines += [name, f"CONSTANT {values.min().item()!r}"]
         else:
             lines += [name, "INTERNAL", *(" ".join(map(repr, row)) for row in values.tolist())]
-    return _block(block, lines)
-
-
-def _block(name: str, lines: Iterable[str]) -> str:
-    # Without the empty line, FloPy's loader silently skips every other stress period.
-    return "\n  ".join([f"BEGIN {name}", *lines]) + f"\nEND {name}\n\n"
+    return Block(block, lines, label)

@@ -14,6 +14,8 @@ class Mesh(ABC):
     """One layer of cells on the map. A cell's number is its flat index in `active`."""
 
     active: np.ndarray
+    #: Of the grid's axes, in degrees counter-clockwise.
+    rotation: float
 
     @abstractmethod
     def centres(self) -> tuple[np.ndarray, np.ndarray]:
@@ -82,6 +84,14 @@ class Mesh(ABC):
         cells, place = np.unique(cells, return_inverse=True)
         shares = np.bincount(place, shares) * self.active.flat[cells]
         return cells[shares > 0], shares[shares > 0] / shares.sum()
+
+    def centred_under(self, x: float, y: float, size: ArrayLike, name: str) -> np.ndarray:
+        """The cell at a place, and the active ones whose centres lie under a rectangle round it."""
+        own, (width, height) = self.cells_at(x, y, [name]), np.asarray(size) * np.ones(2)
+        east, north = self.centres()
+        local = (east - x + 1j * (north - y)) * np.exp(-1j * np.radians(self.rotation))
+        under = (2 * np.abs(local.real) < width) & (2 * np.abs(local.imag) < height)
+        return np.union1d(own, np.flatnonzero(under & self.active))
 
 
 class RectangularMesh(Mesh):

@@ -19,7 +19,7 @@ def site_properties(site: Site) -> dict[str, str]:
     if not grid.active.all():
         layout += f"; {grid.active.sum()} cells are active"
     zones = {} if site.zones is None else {"zones": str(site.zone_index.max() + 1)}
-    slots = {name.replace("_", " "): _words(slot) for name, slot in site.slots.items()}
+    slots = {name.replace("_", " "): slot_words(slot) for name, slot in site.slots.items()}
     return {"grid": layout} | zones | slots
 
 
@@ -35,11 +35,11 @@ def _part_words(part: Part, site: Site) -> str:
             dates = np.atleast_1d(site.clock.labels(slot.known)).astype("datetime64[D]")
             words.append(f"{name} {' to '.join(map(str, np.unique(dates[[0, -1]])))}")
         elif name != "size" or slot.known.any():
-            words.append(f"{name} {_words(slot)}")
+            words.append(f"{name} {slot_words(slot)}")
     return "; ".join(words)
 
 
-def _words(slot: Slot) -> str:
+def slot_words(slot: Slot) -> str:
     if any(index is ... for _, index in slot.unknowns):
         return f"estimated as {slot.unknowns[0][0]}" + (f" ({slot.unit})" if slot.unit else "")
     values = slot.known.ravel()

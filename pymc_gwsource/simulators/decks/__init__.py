@@ -1,1 +1,1 @@
-"""Users' own models: what all of them share, and a folder for each file format."""
+"""What all users' own models share. `modflow6` and `mt3d` hold the file formats."""

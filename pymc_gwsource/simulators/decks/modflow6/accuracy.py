@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from ...base import SimulationError
-from .deck import Block, Files, Package, number, render
-from .grid import Grid
+from ..fortran import Files, number
+from ..layers import Layers
+from ..programs import check_balance
+from .blocks import Block, render
+from .deck import Package
 from .inflow import Inflow
 from .models import FEATURES, Models, feature_tables, is_label, largest, list_rows
-from .sources import potency_of_loading
+from .source_packages import potency_of_loading
 
 #: A model's own tolerance is kept while it is below this share of the highest concentration.
 TRUSTED = 5e-5
@@ -19,7 +22,6 @@ TRUSTED = 5e-5
 STRICT = 1e-7
 #: Below this share, rounding keeps the solver from ever converging.
 _REACHABLE = 1e-12
-LARGEST_IMBALANCE = 0.01
 #: What COMPLEXITY sets: the outer and inner tolerances, and their numbers of iterations.
 _PRESETS = {"simple": (1e-3, 1e-3, 25, 50), "moderate": (1e-2, 1e-2, 50, 100),
             "complex": (1e-1, 1e-1, 100, 500)}  # fmt: skip
@@ -79,7 +81,7 @@ class Solver:
         return {self.file: render(blocks)}
 
 
-def size_of_sources(models: Models, grid: Grid) -> float:
+def size_of_sources(models: Models, grid: Layers) -> float:
     """A rough guess at the highest concentration that the model's usual sources bring about."""
     sizes, indices = [0.0], len(grid.shape)
     for package in models.transport.packages("src", "cnc").values():
@@ -105,7 +107,7 @@ class Budget:
 
     Attributes:
         came: All that came in, storage included; `went` is all that went out.
-        inflows: What came in, by the lower-case name of the package.
+        inflows: What came in, by the lower-case name of the package; `outflows` likewise.
     """
 
     def __init__(self, listing: Path, what: str, gain: float = 1.0) -> None:
@@ -114,21 +116,20 @@ class Budget:
         table = text[text.rfind(b"BUDGET FOR ENTIRE MODEL") :].decode("ascii", "replace").lower()
 
         def amount(word: str) -> float:
-            # Fortran leaves out the E before an exponent of three digits.
-            value = number(re.sub(r"(?<=\d)(?=[-+])", "e", word))
+            value = number(word)
             return np.nan if value is None else value / gain
 
         found = [re.search(rf"total {way} = *(\S+)", table) for way in ("in", "out")]
         self.came, self.went = (amount(each[1]) if each else np.nan for each in found)
         if np.isnan(self.came + self.went):
             raise SimulationError(f"MODFLOW 6 ended normally, but its {what} budget is no number.")
-        terms = re.findall(r"= *(\S+) .*= *\S+ +(\S+)", table.partition("total in")[0])
-        self.inflows = {package: amount(word) for word, package in terms}
+        self.inflows, self.outflows = (
+            {
+                package: amount(word)
+                for word, package in re.findall(r"= *(\S+) .*= *\S+ +(\S+)", part)
+            }
+            for part in table.partition("total out")[0].partition("total in")[::2]
+        )
 
     def check(self, negligible: float) -> None:
-        gap, mean = abs(self.came - self.went), (self.came + self.went) / 2
-        if gap > max(LARGEST_IMBALANCE * mean, negligible):
-            raise SimulationError(
-                f"MODFLOW 6 ended normally, but its {self.what} balance is off by {gap / mean:.1%} "
-                f"(in {self.came:.6g}, out {self.went:.6g}). Tighten the model's solver settings."
-            )
+        check_balance("MODFLOW 6", self.what, self.came, self.went, negligible)

@@ -5,20 +5,18 @@ Every file gets a plain name in one folder, so that a run cannot write outside i
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
-LARGEST_INPUT = 4 * 2**30
-#: The record before each array in MODFLOW's binary files.
-HEADER = np.dtype(
-    [("step", "<i4", 2), ("period_time", "<f8"), ("time", "<f8"), ("text", "S16"), ("n", "<i4", 3)]
-)
+from ..fortran import Allowance, Files, find_file, free_values, joined, number, words
+from ..programs import SCREEN
+from .blocks import HEADER, Block, lines_of, parse, render
 
-_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""")
 _REFERENCE = re.compile(r"\b(filein|fileout|open/close)\b", re.IGNORECASE)
 _CONTROLS = ("constant", "internal", "open/close")
 _LISTS_OF_FILES = ("timing", "models", "exchanges", "solutiongroup", "packages")
@@ -30,73 +28,6 @@ _DROPPED = re.compile(
     r"(\s|$)",
     re.IGNORECASE,
 )
-
-Files = dict[str, bytes]
-
-
-def words(line: str) -> list[str]:
-    return [single or double or bare for single, double, bare in _WORD.findall(line)]
-
-
-def joined(row: Iterable[str]) -> str:
-    """The inverse of `words`."""
-    return " ".join(f"'{word}'" if " " in word else word for word in row)
-
-
-def number(word: str) -> float | None:
-    """The value of a Fortran number; None for anything else, such as a time series' name."""
-    if not word.lstrip("+-.")[:1].isdigit():
-        return None
-    try:
-        return float(word.lower().replace("d", "e"))
-    except ValueError:
-        return None
-
-
-def binary_array(values: np.ndarray) -> bytes:
-    header = np.array(((1, 1), 1.0, 1.0, b"ARRAY".rjust(16), (values.size, 1, 1)), HEADER)
-    return header.tobytes() + values.astype("<f8").tobytes()
-
-
-def write_files(files: Mapping[str, bytes], folder: Path) -> None:
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
-
-
-def _lines(content: bytes) -> list[str]:
-    lines = map(str.strip, content.decode("utf-8-sig", "surrogateescape").split("\n"))
-    return [line for line in lines if line and not line.startswith(("#", "!", "//"))]
-
-
-@dataclass
-class Block:
-    name: str
-    lines: list[str] = field(default_factory=list)
-    label: str = ""
-
-
-def parse(content: bytes) -> list[Block]:
-    blocks: list[Block] = []
-    inside = False
-    for line in _lines(content):
-        first = line[:6].lower().split()[0]
-        if first == "begin":
-            _, name, *label = words(line)
-            blocks.append(Block(name.lower(), [], "".join(label[:1])))
-            inside = True
-        elif first == "end":
-            inside = False
-        elif inside:
-            blocks[-1].lines.append(line)
-    return blocks
-
-
-def render(blocks: Iterable[Block]) -> bytes:
-    # Without a blank line between them, FloPy silently skips every other period block.
-    return "\n".join(
-        "\n".join([f"BEGIN {block.name} {block.label}", *block.lines, f"END {block.name}\n"])
-        for block in blocks
-    ).encode("utf-8", "surrogateescape")
 
 
 @dataclass
@@ -121,13 +52,15 @@ class Package:
         rows: list[list[str]] = []
         for row in map(words, (self.block(block) if isinstance(block, str) else block).lines):
             included = row[0].lower() == "open/close" and "(binary)" not in map(str.lower, row)
-            rows += map(words, _lines(self.deck.data[row[1]])) if included else [row]
+            rows += map(words, lines_of(self.deck.data[row[1]])) if included else [row]
         return rows
 
     def setting(self, key: str, block: str = "options") -> list[str] | None:
         """The words after `key`, in lower case; None if it is not set."""
         found = [row[1:] for row in self.rows(block) if row[0].lower() == key]
-        return [word.lower() for word in found[-1]] if found else None
+        if not found:
+            return None
+        return [word.lower() for word in takewhile(lambda w: w[:1] not in "#!", found[-1])]
 
     def arrays(self, block: Block | str = "griddata") -> dict[str, list[str]]:
         """The lines of each array in a block, its name line first."""
@@ -140,18 +73,23 @@ class Package:
         return arrays
 
     def array(
-        self, name: str, size: int, block: Block | str = "griddata", stored_as: str = "<f8"
+        self,
+        name: str,
+        size: int,
+        block: Block | str = "griddata",
+        stored_as: str = "<f8",
+        row: int = 0,
     ) -> np.ndarray:
-        """The `size` values of an array, however they are stored."""
+        """The `size` values of an array, however they are stored; read by `row`, if given."""
         lines = self.arrays(block).get(name, [])
         starts = [i for i, line in enumerate(lines) if i and line[0].isalpha()]
         if not starts:
             raise ValueError(
                 f"{self.file} does not give {name.upper()} as CONSTANT, INTERNAL or OPEN/CLOSE. "
-                "Write it in one of these forms."
+                "Write it in one of these forms, or change it with edit=."
             )
         parts = [
-            self._values(lines[start:stop], size // len(starts), np.dtype(stored_as))
+            self._values(lines[start:stop], size // len(starts), np.dtype(stored_as), row)
             for start, stop in zip(starts, [*starts[1:], None], strict=True)
         ]
         values = np.concatenate(parts)
@@ -162,7 +100,7 @@ class Package:
             )
         return values
 
-    def _values(self, lines: list[str], size: int, stored_as: np.dtype) -> np.ndarray:
+    def _values(self, lines: list[str], size: int, stored_as: np.dtype, row: int) -> np.ndarray:
         control = words(lines[0])
         keys = [word.lower() for word in control]
         if keys[0] == "constant":
@@ -177,11 +115,11 @@ class Package:
                 content = content[HEADER.itemsize + count * stored_as.itemsize :]
             values = np.concatenate(parts).astype(float)
         else:
-            body = lines[1:] if keys[0] == "internal" else _lines(self.deck.data[control[1]])
-            text = re.sub(r"[#!].*", "", "\n".join(body)).lower().replace("d", "e")
-            if "*" in text:
-                text = re.sub(r"(\d+)\*([^\s,]+)", lambda run: f"{run[2]} " * int(run[1]), text)
-            values = np.array(text.replace(",", " ").split()[:size], float)
+            body = lines[1:] if keys[0] == "internal" else lines_of(self.deck.data[control[1]])
+            values = np.array(free_values(iter(body), size + 1))
+            if row and values.size > size:  # MODFLOW skips what follows a row on its line
+                rest = iter(body)
+                values = np.concatenate([free_values(rest, row) for _ in range(size // row)])
         scale = number(control[keys.index("factor") + 1]) if "factor" in keys else None
         return values[:size] * (scale or 1.0)  # MODFLOW reads a factor of 0 as 1
 
@@ -198,16 +136,31 @@ class Package:
         )
         return (given * len(names))[: len(names)]
 
+    def series(self) -> tuple[np.ndarray, dict[str, tuple[str, np.ndarray]]]:
+        """For a TS file: its times, and the method and values of each series, by name."""
+        names, methods, scales = map(self.attribute, ("name", "method", "sfac"))
+        rows = [row[: 1 + len(names)] for row in self.rows("timeseries")]
+        times, *columns = np.array([[number(word) or 0.0 for word in row] for row in rows]).T
+        scaled = [
+            column * (number(scale) or 0) for column, scale in zip(columns, scales, strict=True)
+        ]
+        return times, dict(zip(names, zip(methods, scaled, strict=True), strict=True))
+
     @cached_property
     def series_sizes(self) -> dict[str, float]:
         """The largest magnitude in each of its time series, by name."""
-        sizes = {}
-        for series in self.time_series():
-            _, *columns = zip(*series.rows("timeseries"), strict=False)
-            named = zip(series.attribute("name"), series.attribute("sfac"), columns, strict=False)
-            for name, scale, column in named:
-                sizes[name] = max(abs((number(w) or 0) * (number(scale) or 1)) for w in column)
-        return sizes
+        every = (each.series()[1] for each in self.time_series())
+        return {n: float(np.abs(values).max()) for each in every for n, (_, values) in each.items()}
+
+    def auxiliaries(self) -> list[str]:
+        return self.setting("auxiliary") or self.setting("aux") or []
+
+    def row_length(self, numbers: int) -> int:
+        """The length of a list's row without its BOUNDNAME, if it starts with so many `numbers`."""
+        if self.kind == "evt":  # segments add two numbers each
+            numbers += 2 * int((self.setting("nseg", "dimensions") or ["1"])[0]) - 2
+            numbers += self.setting("surf_rate_specified") is not None
+        return numbers + len(self.auxiliaries())
 
     def externalize(self, name: str) -> str:
         """Have a grid array read from a binary file, which the caller writes; gives its name."""
@@ -218,25 +171,24 @@ class Package:
 
 
 class Deck:
-    """The simulation whose ``mfsim.nam`` is in `folder`.
+    """The simulation that `name_file`, such as an ``mfsim.nam``, describes.
 
     Args:
-        home: Where its relative paths start, if `folder` holds only a copy.
+        home: Where its relative paths start, if its folder holds only a copy.
     """
 
-    def __init__(self, folder: Path, home: Path | None = None) -> None:
+    def __init__(self, name_file: Path, home: Path | None = None) -> None:
         self.packages: dict[str, Package] = {}
         self.data: Files = {}
         #: Our name for each file that the simulation writes, by its original path.
         self.outputs: dict[Path, str] = {}
         #: The original path of each file of flow results that it reads, by our name for it.
         self.flow_files: dict[str, Path] = {}
-        #: For those that `connect` found a flow simulation to write: its name for them.
+        #: For those that a flow simulation writes: its name for them.
         self.links: dict[str, str] = {}
-        self._folder, self._home = folder, home or folder
-        self._names = {"mfsim.lst", "mf6.stdout"}
-        self._size = 0
-        self.root = self.packages[self._take_package("mfsim.nam", "nam")]
+        self._folder, self._home = name_file.parent, home or name_file.parent
+        self._names, self._allowance = {"mfsim.lst", SCREEN}, Allowance()
+        self.root = self.packages[self._take_package(name_file.name, "nam")]
 
     def unused(self, wanted: str) -> str:
         """Reserve a file name like `wanted` that needs no quotes."""
@@ -254,18 +206,27 @@ class Deck:
     def files(self) -> Files:
         return self.data | {file: render(each.blocks) for file, each in self.packages.items()}
 
-    def connect(self, flow: "Deck | None") -> None:
-        """Take flow results from `flow` where it writes them, and otherwise from the disk."""
+    def written_by(self, flow: "Deck", by_name: bool) -> dict[str, str]:
+        """For each file of flow results that it reads and `flow` writes: that one's name for it."""
+
+        def key(path: Path) -> str:
+            return (path.name if by_name else str(path)).lower()
+
+        outputs = {key(path): name for path, name in flow.outputs.items()}
+        return {
+            n: outputs[key(path)] for n, path in self.flow_files.items() if key(path) in outputs
+        }
+
+    def connect(self, links: dict[str, str]) -> None:
+        """Take flow results from a flow simulation as `links` has them, and the rest from disk."""
+        self.links = links
         for name, path in self.flow_files.items():
-            if flow and path in flow.outputs:
-                self.links[name] = flow.outputs[path]
-            else:
+            if name not in links:
                 self.data[name] = self._read(str(path))
 
     def _find(self, path: str) -> Path:
-        path = path.replace("\\", "/")
-        file = self._folder / path if (self._folder / path).is_file() else self._home / path
-        if not file.is_file():
+        file = find_file(self._folder, path) or find_file(self._home, path)
+        if file is None:
             raise FileNotFoundError(
                 f"The model in {self._home} reads {path!r}, which does not exist. If a flow "
                 "simulation writes it, give both: gw.Modflow6([flow_folder, transport_folder])."
@@ -273,14 +234,7 @@ class Deck:
         return file
 
     def _read(self, path: str) -> bytes:
-        file = self._find(path)
-        self._size += file.stat().st_size
-        if self._size > LARGEST_INPUT:
-            raise ValueError(
-                f"With {path!r} the model's input passes the limit of {LARGEST_INPUT >> 30} GiB. "
-                "Give the flow simulation instead of its saved output, or use gw.Simulator."
-            )
-        return file.read_bytes()
+        return self._allowance.read(self._find(path))
 
     def _take_data(self, path: str) -> str:
         name = self.unused(Path(path).name)
@@ -297,7 +251,8 @@ class Deck:
         return name
 
     def _take_package(self, path: str, kind: str) -> str:
-        file, blocks = self.unused(Path(path).name), parse(self._read(path))
+        file = self.unused("mfsim.nam" if kind == "nam" else Path(path).name)
+        blocks = parse(self._read(path))
         self.packages[file] = Package(self, file, kind, blocks)
         if kind.startswith("dis"):
             self.outputs[(self._home / f"{path}.grb").resolve()] = f"{file}.grb"
@@ -317,7 +272,7 @@ class Deck:
         if line[:10].lower() != "open/close" or "(binary)" in line.lower():
             return [line]
         content = self._find(words(line)[1]).read_bytes()
-        return _lines(content) if names_files or b"filein" in content.lower() else [line]
+        return lines_of(content) if names_files or b"filein" in content.lower() else [line]
 
     def _follow(self, line: str, owner: str, names_files: bool) -> str:
         """Take in the file that a line names, if any, and give the line with our name for it."""

@@ -7,9 +7,11 @@ we multiply every source by `GAIN` and divide the results.
 
 from collections.abc import Container
 
-from .deck import Block, Package, binary_array, joined, number
-from .grid import Grid
-from .inflow import ArraySeries, Inflow
+from ..fortran import joined, number
+from ..layers import Layers
+from .blocks import Block, binary_array, parse, series_file
+from .deck import Package
+from .inflow import ArraySeries, Inflow, is_misplaced
 from .models import FEATURES, SERIES_PREFIX, Models, feature_tables, is_label, list_rows
 
 #: A power of two, so that nothing is rounded.
@@ -18,7 +20,7 @@ _PROPORTIONAL = {"dis", "disv", "ic", "adv", "dsp", "mst", "ssm", "src", "cnc", 
 
 
 def amplify(
-    models: Models, grid: Grid, rewired: Container[str], has_bound_start: bool
+    models: Models, grid: Layers, rewired: Container[str], has_bound_start: bool
 ) -> list[ArraySeries] | None:
     """Multiply the model's own sources by `GAIN`; None if that would change the answer.
 
@@ -39,6 +41,8 @@ def amplify(
             except ValueError:
                 return None  # a source that we cannot read, we cannot multiply
             if inflow.size():
+                if is_misplaced(models, grid, name):
+                    return None
                 inflow.rewire({})
                 series += [inflow.array_series()] if inflow.is_array else []
         for row in mixing.rows("fileinput"):
@@ -83,11 +87,9 @@ def _multiply(package: Package, tables: list[tuple[Block, list[list[str]], int]]
         block.lines = list(map(joined, rows))
     # Copies under new names, because other columns may use the same series.
     for series in package.time_series():
-        attributes = [
-            joined(["NAMES", *(f"g.{name}" for name in series.attribute("name"))]),
-            joined(["METHODS", *series.attribute("method")]),
-            joined(["SFACS", *(str((number(s) or 0) * GAIN) for s in series.attribute("sfac"))]),
-        ]
-        rows_ = list(map(joined, series.rows("timeseries")))
-        copy = package.deck.add("ts", [Block("attributes", attributes), Block("timeseries", rows_)])
+        times, named = series.series()
+        methods, columns = zip(*named.values(), strict=True)
+        table = zip(times, *(column * GAIN for column in columns), strict=True)
+        content = series_file([f"g.{name}" for name in named], list(methods), table)
+        copy = package.deck.add("ts", parse(content))
         package.block("options").lines.append(f"TS6 FILEIN {copy.file}")

@@ -5,14 +5,20 @@ transport model, so that a change of source leaves the flow simulation as it is.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from .deck import Block, Files, Package, binary_array, number, render
-from .grid import Grid
-from .models import SERIES_PREFIX, VALUES_PER_ROW, Models, auxiliaries, largest, list_rows
+from ..fortran import Files, joined, number
+from ..layers import Layers
+from ..sources import OwnSources, Schedule
+from .blocks import Block, binary_array, render
+from .deck import Package
+from .discretisation import active_in
+from .models import COLUMNS, SERIES_PREFIX, Model, Models, largest, list_rows
 from .timing import Timing
+
+#: By period: the cell of each entry, whether it can let water in, and its concentration.
+type Entries = dict[int, tuple[np.ndarray, np.ndarray, np.ndarray | list[str]]]
 
 KINDS = ("wel", "rch", "chd", "ghb", "riv")
 
@@ -28,7 +34,7 @@ class ArraySeries:
     #: The columns of each source, by its index.
     claims: dict[int, np.ndarray]
 
-    def files(self, schedules: list[Any], end: float, gain: float) -> Files:
+    def files(self, schedules: list[Schedule], end: float, gain: float) -> Files:
         edges = [np.r_[self.starts, np.inf], *(schedules[index].times for index in self.claims)]
         blocks, files = [Block("attributes", ["NAME gwsource", "METHOD STEPWISE"])], {}
         for count, time in enumerate(np.unique(np.clip(np.concatenate(edges), 0, 2 * end))):
@@ -43,7 +49,7 @@ class ArraySeries:
 class Inflow:
     """One flow package, the concentrations that the model gives it, and the sources in it."""
 
-    def __init__(self, models: Models, grid: Grid, name: str) -> None:
+    def __init__(self, models: Models, grid: Layers, name: str) -> None:
         packages = models.flow.packages(*KINDS) if models.flow else {}
         if name not in packages or packages[name].setting("readarraygrid") is not None:
             raise ValueError(
@@ -52,6 +58,8 @@ class Inflow:
             )
         self.models, self.grid, self.name, self.package = models, grid, name, packages[name]
         self.is_array = self.package.setting("readasarrays") is not None
+        #: A source in it is chosen by column, whatever the layer.
+        self.is_areal = self.is_array or self.package.file in models.listed_arrays
         self.claims: dict[int, np.ndarray] = {}
         self.mixing = models.transport.required("ssm")
         self.mixed, self.auxiliary, self.holder = False, None, self.package
@@ -60,23 +68,22 @@ class Inflow:
                 self.mixed, self.auxiliary = row[1].lower() == "auxmixed", row[2].lower()
         for row in self.mixing.rows("fileinput"):
             if row[0].lower() == name:
-                self.mixed = row[-1].lower() == "mixed"
+                self.mixed = "mixed" in map(str.lower, row[4:5])
                 self.holder = models.transport.deck.packages[row[3]]
-        #: By period: the cell of each entry, whether it can let water in, and its concentration.
         self.entries = self._array_entries() if self.is_array else self._list_entries()
 
-    def _list_entries(self) -> dict[int, tuple[np.ndarray, np.ndarray, Any]]:
+    def _list_entries(self) -> Entries:
         package, indices = self.package, len(self.grid.shape)
         flows = package.periods()
         stated = self.holder.periods() if self.holder is not package else {}
-        entries = {}
+        entries: Entries = {}
         rows: list[list[str]] = []
         by_number: dict[int, str] = {}
         for period in sorted({*flows, *stated}):
             rows = list_rows(package, flows[period], indices) if period in flows else rows
             if self.auxiliary:
-                at = indices + VALUES_PER_ROW[package.kind]
-                at += auxiliaries(package).index(self.auxiliary)
+                at = indices + len(COLUMNS[package.kind])
+                at += package.auxiliaries().index(self.auxiliary)
                 by_number = {i: row[at] for i, row in enumerate(rows, start=1)}
             elif period in stated:
                 by_number |= {int(row[0]): row[2] for row in self.holder.rows(stated[period])}
@@ -88,7 +95,7 @@ class Inflow:
             )
         return entries
 
-    def _array_entries(self) -> dict[int, tuple[np.ndarray, np.ndarray, Any]]:
+    def _array_entries(self) -> Entries:
         columns = np.arange(self.grid.columns)
         name = self.auxiliary or "concentration"
         is_read = self.auxiliary is not None or self.holder is not self.package
@@ -97,13 +104,13 @@ class Inflow:
             if lines := self.package.arrays(block).get("recharge"):
                 is_series = len(lines) == 1
                 wet |= is_series or self.package.array("recharge", columns.size, block) > 0
-        entries = {0: (columns, wet, np.zeros(columns.size))}
+        entries: Entries = {0: (columns, wet, np.zeros(columns.size))}
         for period, block in self.holder.periods().items() if is_read else ():
             if name in self.holder.arrays(block):
                 entries[period] = (columns, wet, self.holder.array(name, columns.size, block))
         return entries
 
-    def _sizes(self, concentrations: Any) -> np.ndarray:
+    def _sizes(self, concentrations: np.ndarray | list[str]) -> np.ndarray:
         if self.is_array:
             return np.abs(concentrations)
         return np.array([largest(self.holder, word) for word in concentrations], float)
@@ -114,30 +121,17 @@ class Inflow:
         sizes = [self._sizes(own)[~np.isin(at, claimed)] for at, _, own in self.entries.values()]
         return float(np.concatenate([[0], *sizes]).max())
 
-    def claim(self, index: int, name: str, cells: np.ndarray | None, by_column: bool) -> np.ndarray:
-        """Give a source the entries in `cells`, or those that carry mass; returns their cells."""
-        found = [np.empty(0, int)]
-        for where, wet, own in self.entries.values():
-            if cells is None:
-                chosen = self._sizes(own) > 0
-            elif by_column or self.is_array:
-                chosen = np.isin(where % self.grid.columns, cells % self.grid.columns)
-            else:
-                chosen = np.isin(where, cells)
-            found.append(where[chosen & wet])
-        claimed = np.unique(np.concatenate(found))
-        if not claimed.size:
-            raise ValueError(
-                f"Binding {name} changes nothing: {self.name} brings in no "
-                + ("mass. Give cells=." if cells is None else "water there. Choose other cells.")
-            )
-        if any(np.intersect1d(claimed, other).size for other in self.claims.values()):
-            raise ValueError(
-                f"{name} shares cells of {self.name} with another source, which would then change "
-                "nothing there. Give each its own cells, or join their times."
-            )
-        self.claims[index] = claimed
-        return claimed
+    def own_sources(self) -> OwnSources:
+        """The concentrations of the entries that can let water in."""
+        edges = Timing(self.models.transport.deck).edges
+        periods = sorted({0, *(period for period in self.entries if period < len(edges) - 1)})
+        tables = []
+        for period in periods:
+            cells, wet, own = self.entries.get(period, (np.empty(0, int), np.empty(0, bool), []))
+            values = np.array(own if self.is_array else list(map(number, map(str, own))), float)
+            plain = ~np.isnan(values)
+            tables.append((cells[wet], np.where(plain, values, self._sizes(own))[wet], plain[wet]))
+        return OwnSources.of(edges[[*periods, -1]], tables, add=False)
 
     def rewire(self, series_files: dict[int, str]) -> None:
         """Point the transport model to a new SPC file, which names the sources' series."""
@@ -180,5 +174,55 @@ class Inflow:
     def array_series(self) -> ArraySeries:
         edges = Timing(self.models.transport.deck).edges
         periods = [period for period in sorted(self.entries) if period < len(edges) - 1]
-        own = [self.entries[period][2] for period in periods]
+        own = [np.asarray(self.entries[period][2]) for period in periods]
         return ArraySeries(self._series_file, edges[periods], own, self.claims)
+
+
+def _recharged_cells(flow: Model, package: Package, grid: Layers) -> dict[int, np.ndarray]:
+    """By period, the active cells that array-based recharge is given to."""
+    active, layers, cells = active_in(flow), np.ones(grid.columns), {}
+    for period, block in sorted(package.periods().items()):
+        if "irch" in package.arrays(block):
+            layers = package.array("irch", grid.columns, block, stored_as="<i4")
+        every = (layers.astype(int) - 1) * grid.columns + np.arange(grid.columns)
+        cells[period] = every[active[every]]
+    return cells
+
+
+def is_misplaced(models: Models, grid: Layers, name: str) -> bool:
+    """Whether MODFLOW would give an SPC array of this package to the wrong columns.
+
+    From saved flows it takes the entries to be all columns, or those active in the first layer.
+    """
+    package = models.flow.packages("rch").get(name) if models.flow and models.separate else None
+    if models.flow is None or package is None or package.setting("readasarrays") is None:
+        return False
+    assumed = np.flatnonzero(active_in(models.flow)[: grid.columns])
+    return any(
+        cells.size < grid.columns and not np.array_equal(cells % grid.columns, assumed)
+        for cells in _recharged_cells(models.flow, package, grid).values()
+    )
+
+
+def list_recharge_if_misplaced(models: Models, grid: Layers, name: str) -> None:
+    """Rewrite such recharge as a list, whose concentrations go by row."""
+    if models.flow is None or not is_misplaced(models, grid, name):
+        return
+    package = models.flow.packages("rch")[name]
+    if Inflow(models, grid, name).holder is not package:
+        raise ValueError(
+            f"MODFLOW gives the SPC arrays of {name!r} to the wrong cells, because flow is a "
+            "separate simulation and IRCH skips inactive cells. Use an auxiliary array instead."
+        )
+    arrays = {key: np.zeros(grid.columns) for key in ["recharge", *package.auxiliaries()]}
+    blocks = package.periods()
+    for period, cells in _recharged_cells(models.flow, package, grid).items():
+        for key in arrays.keys() & package.arrays(blocks[period]):
+            arrays[key] = package.array(key, grid.columns, blocks[period])
+        table = np.transpose([values[cells % grid.columns] for values in arrays.values()]).tolist()
+        rows = zip(grid.indices(cells), table, strict=True)
+        blocks[period].lines = [joined(map(str, [*cell, *numbers])) for cell, numbers in rows]
+    options = [joined(row) for row in package.rows("options") if row[0].lower() != "readasarrays"]
+    size = Block("dimensions", [f"MAXBOUND {grid.columns}"])
+    package.blocks = [Block("options", options), size, *blocks.values()]
+    models.listed_arrays.add(package.file)

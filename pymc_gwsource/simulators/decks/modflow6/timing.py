@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .deck import Deck, number
+from ..fortran import number
+from .deck import Deck
 from .models import Model, Models
 
 

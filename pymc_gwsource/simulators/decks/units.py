@@ -1,43 +1,41 @@
-"""The units and calendar of a model. MODFLOW itself works in any consistent units."""
-
-from typing import Any
+"""The units and calendar of a model. The programs themselves work in any consistent units."""
 
 import pandas as pd
 
-from ....site.units import Clock, as_dates, factor, mass_units
-from .timing import Timing
-
-_SHORT = {"meters": "m", "feet": "ft", "centimeters": "cm", "seconds": "s", "minutes": "min",
-          "hours": "h", "days": "d", "years": "y"}  # fmt: skip
+from ...site.features import Time
+from ...site.units import Clock, as_dates, factor, mass_units
 
 
-class Units:
-    """What the files say, overridden by what the user says; "" where neither does.
+class DeckUnits:
+    """Each is "" where neither the files nor the user say.
 
     Attributes:
         mass: The unit of released totals.
         mass_per_volume: The mass of a unit of volume at a unit of concentration.
     """
 
-    def __init__(
-        self, timing: Timing, concentration: str, length: str, time: str | None, start: Any
-    ) -> None:
-        self.concentration, self.length = concentration, _SHORT.get(length, length)
-        time = time or _SHORT.get(timing.unit, timing.unit)
-        for unit, like in ((self.length, "m"), (time, "d")):
+    def __init__(self, concentration: str, length: str, time: str, start: Time | None) -> None:
+        self.concentration, self.length = concentration, length
+        for unit, like in ((length, "m"), (time, "d")):
             factor(unit or like, like)
-        if start is None:  # MODFLOW takes any text here, so it may be no date
-            start = pd.to_datetime(timing.start, format="ISO8601", errors="coerce")
-            start = None if pd.isna(start) or not time else start
-        elif not time:
-            raise ValueError("The model has no TIME_UNITS, so dates need time_unit=, such as 'd'.")
-        self.clock = Clock(time, None if start is None else as_dates(start).tz_localize(None))
+        if start is not None and not time:
+            raise ValueError(
+                "The model has no unit of time, so dates need time_unit=, such as 'd'."
+            )
+        date: pd.Timestamp | None = None if start is None else as_dates(start).tz_localize(None)
+        self.clock = Clock(time, date)
         try:
             self.mass, self.mass_per_volume = mass_units(concentration, self.length)
             self._known = True
         except ValueError:  # relative concentrations, say, or a model without a length unit
             self.mass = f"{concentration}·{self.length or 'length'}³"
             self.mass_per_volume, self._known = 1.0, False
+
+    def label(self, pattern: str) -> str:
+        """A unit such as ``"{length}/{time}"`` in the model's own; "" if one is not known."""
+        names = {"length": self.length, "time": self.clock.unit, "content": self.concentration}
+        known = all(unit for name, unit in names.items() if name in pattern)
+        return pattern.format(**names) if known else ""
 
     def content(self, unit: str | None) -> tuple[str, float]:
         """The name of a source's concentration unit, and the factor to the model's."""
