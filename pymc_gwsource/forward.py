@@ -5,10 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:  # workers that only run need no PyTensor
+    from pytensor.tensor import TensorLike, TensorVariable
+
+#: A DataFrame, or whatever makes one, such as a dict of columns or a list of rows.
+Table = pd.DataFrame | Mapping[str, Any] | Iterable[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ def inputs_from_json(text: str) -> dict[str, Input]:
     }
 
 
-def flatten(inputs: Inputs, values: Mapping[Any, Any]) -> np.ndarray:
+def flatten(inputs: Inputs, values: Mapping[Any, ArrayLike]) -> np.ndarray:
     """Join named values into vectors, in the order of `inputs`; leading batch axes are kept."""
     parts = []
     for name, spec in inputs.items():
@@ -80,11 +87,11 @@ class ForwardModel(ABC):
     points: pd.DataFrame | None
 
     @abstractmethod
-    def run(self, /, **numbers: Any) -> np.ndarray:
+    def run(self, /, **numbers: ArrayLike) -> np.ndarray:
         """The predictions for these input values, as a NumPy vector."""
 
     @abstractmethod
-    def __call__(self, /, **tensors: Any) -> Any:
+    def __call__(self, /, **tensors: "TensorLike") -> "TensorVariable":
         """The predictions as a PyTensor vector, for use in a PyMC model."""
 
     def input_names(self, given: Iterable[str]) -> list[str]:
@@ -97,7 +104,7 @@ class ForwardModel(ABC):
             raise TypeError(f"The inputs are {list(self.inputs)}; {' and '.join(faults)}.")
         return list(self.inputs)
 
-    def checked(self, numbers: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def checked(self, numbers: Mapping[str, object]) -> dict[str, np.ndarray]:
         """`numbers` as float arrays, after checking names, shapes and finiteness."""
         values = {}
         for name in self.input_names(numbers):

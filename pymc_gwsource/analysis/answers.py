@@ -1,13 +1,13 @@
 """`gw.Answers`: what a hydrogeologist hands over."""
 
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 
+from ..forward import Table
 from . import map_plots, plots, residuals
 from .findings import Findings, Time
 from .intervals import interval
@@ -134,7 +134,7 @@ class Answers(Findings):
         title: str = "Source identification",
         time: Time | None = None,
         limit: float | None = None,
-        receptors: Any = None,
+        receptors: Table | None = None,
     ) -> Path:
         """Write one self-contained HTML file: findings, fit, what was set, and checks.
 

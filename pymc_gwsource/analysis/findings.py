@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
@@ -13,6 +14,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from ..forward import Table
+from ..runs.workers import DaskClient
 from ..simulators.base import BaseSimulator, Release
 from . import forecasts, maps, next_samples, releases, residuals, unknowns
 from .fit import POSTERIOR, PRIOR, Fit
@@ -39,7 +42,7 @@ class Findings:
         *,
         prob: float = 0.9,
         draws: int = 100,
-        executor: Any = None,
+        executor: Executor | DaskClient | None = None,
         store: str | Path | None = None,
     ) -> None:
         if not (0 < prob < 1 and draws >= 2):
@@ -146,7 +149,7 @@ class Findings:
         """
         return residuals.residual_table(self.fit, self.prob)
 
-    def forecast(self, points: Any, limit: float | None = None) -> xr.Dataset:
+    def forecast(self, points: Table, limit: float | None = None) -> xr.Dataset:
         """Run the simulator at posterior draws, to predict at any places and times.
 
         The bands hold the uncertainty of the unknowns, and the errors of the model and its grid
@@ -164,7 +167,7 @@ class Findings:
         return self._forecaster.forecast(points, limit)
 
     def first_exceedance(
-        self, wells: Any, limit: float, times: ArrayLike | None = None
+        self, wells: Table, limit: float, times: ArrayLike | None = None
     ) -> xr.Dataset:
         """When the concentration at each well first passes `limit`.
 
@@ -180,7 +183,7 @@ class Findings:
         """
         return self._forecaster.first_exceedance(wells, limit, times)
 
-    def contributions(self, points: Any) -> xr.Dataset:
+    def contributions(self, points: Table) -> xr.Dataset:
         """Each source's part of the concentration at `points`, from runs with it alone.
 
         Returns:
@@ -206,7 +209,7 @@ class Findings:
         return changed
 
     def scenarios(
-        self, simulators: Mapping[str, BaseSimulator], points: Any, limit: float | None = None
+        self, simulators: Mapping[str, BaseSimulator], points: Table, limit: float | None = None
     ) -> xr.Dataset:
         """The `forecast` of the site ``"as it is"`` and of each named change, on the same draws.
 
@@ -222,8 +225,8 @@ class Findings:
 
     def next_samples(
         self,
-        answer: Any,
-        candidates: Any = None,
+        answer: tuple[str, str] | str | Table,
+        candidates: Table | None = None,
         *,
         count: int = 1,
         spacing: float | None = None,

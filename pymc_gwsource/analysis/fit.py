@@ -91,12 +91,12 @@ class Fit:
         """Make sure of the simulator, which costs one run unless the result's record settles it."""
         # A surrogate that failed its check is no measure of any simulator.
         if not self._confirmed and self.checks["passed"].get("simulator", True):
-            row = self.central_row
+            row, output = self.central_row, self.result["simulator_output"]
+            [values], stored = self.values(np.array([row])), self.fitted[row]
             if self.grid_error is not None:
-                row = int(np.abs(self.grid_error).argmin())
-            [values] = self.values(np.array([row]))
+                stored = stored - self.grid_error[row] * np.asarray(output["grid_change"])
             spread = self.fitted.std(axis=0)
-            refuse_other_predictions(self.simulator, values, self.points, self.fitted[row], spread)
+            refuse_other_predictions(self.simulator, values, self.points, stored, spread)
         self._confirmed = True
 
     def unit_of(self, quantity: str) -> str:

@@ -10,8 +10,9 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ..forward import flatten, unflatten
+from ..forward import Table, flatten, unflatten
 from ..runs.runner import Runner
+from ..runs.workers import DaskClient
 from ..simulators.base import BaseSimulator, digest
 from ..simulators.function import Simulator
 from ..site.points import as_points, points_to_coords
@@ -41,11 +42,11 @@ class Forecaster:
     simulator: BaseSimulator
     prob: float
     draws: int
-    executor: Executor | None
+    executor: Executor | DaskClient | None
     store: str | Path | None
     _kept: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def simulated(self, points: Any, draws: int) -> Simulated:
+    def simulated(self, points: Table, draws: int) -> Simulated:
         """The predictions at `points`, with the grid's error where the inversion estimated it."""
         fit, simulator, rows = self.fit, self.simulator.at(points), self.fit.rows(draws)
         assert simulator.points is not None
@@ -88,7 +89,7 @@ class Forecaster:
         by_point = points["quantity"].map(units).to_numpy(str)
         return ", ".join(units.values()), points_to_coords(points) | {"unit": ("point", by_point)}
 
-    def forecast(self, points: Any, limit: float | None) -> xr.Dataset:
+    def forecast(self, points: Table, limit: float | None) -> xr.Dataset:
         points, rows, simulated = self.simulated(points, self.draws)
         values = with_model_error(self.fit, simulated, points["quantity"], rows)
         unit, coords = self._labels(points)
@@ -100,7 +101,7 @@ class Forecaster:
             forecast["exceedance"] = ("point", above, {"limit": limit})
         return forecast.assign_attrs(failed_runs=len(self.fit.rows(self.draws)) - len(rows))
 
-    def first_exceedance(self, wells: Any, limit: float, times: ArrayLike | None) -> xr.Dataset:
+    def first_exceedance(self, wells: Table, limit: float, times: ArrayLike | None) -> xr.Dataset:
         limit, clock, duration = (
             _checked_limit(limit),
             self.simulator.clock,
@@ -142,7 +143,7 @@ class Forecaster:
             {"limit": limit, "prob": self.prob},
         )
 
-    def contributions(self, points: Any) -> xr.Dataset:
+    def contributions(self, points: Table) -> xr.Dataset:
         simulator, vectors = self.simulator.at(points), self.fit.vectors(self.fit.rows(self.draws))
         assert simulator.points is not None
         if (simulator.points["quantity"] != "concentration").any():

@@ -4,12 +4,13 @@ Runs at posterior draws give pairs of an answer and a prediction. The answer is 
 result that the laboratory would report, whose error and detection limit enter in closed form.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, spatial, special, stats
 
+from ..forward import Table
 from .fit import Fit, at_rows
 from .fitted_errors import Noise, noise_of
 from .forecasts import Forecaster, Simulated
@@ -27,7 +28,7 @@ class Reported(NamedTuple):
 
 def rank_candidates(
     forecaster: Forecaster,
-    answer: Any,
+    answer: tuple[str, str] | str | Table,
     candidates: pd.DataFrame,
     count: int,
     spacing: float | None,
@@ -90,7 +91,7 @@ def _known_answer(fit: Fit, answer: str | tuple[str, str], rows: np.ndarray) -> 
     return facts(list(found.values()))[answer].set_axis(list(found))
 
 
-def _with_target(forecaster: Forecaster, points: pd.DataFrame, target: Any) -> pd.DataFrame:
+def _with_target(forecaster: Forecaster, points: pd.DataFrame, target: Table) -> pd.DataFrame:
     """The candidates and then the forecast's point, so that one run serves both."""
     point = forecaster.simulator.at(target).points
     if point is None or len(point) != 1:

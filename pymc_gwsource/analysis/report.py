@@ -14,6 +14,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from ..forward import Table
 from . import sentences
 from .answers import Answers
 from .findings import Time
@@ -41,7 +42,7 @@ class Picture(NamedTuple):
 
 
 def render(
-    answers: Answers, title: str, time: Time | None, limit: float | None, receptors: Any
+    answers: Answers, title: str, time: Time | None, limit: float | None, receptors: Table | None
 ) -> str:
     result, simulator, data = answers.result, answers.simulator, answers.observations
     has_sources = answers.has_sources

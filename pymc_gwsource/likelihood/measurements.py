@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
+from ..forward import Table
 from .error_model import CLASS_NAME, as_constants
 from .predictions import tied_to
 from .rows import checked_rows, with_levels
@@ -25,7 +26,7 @@ _ADDITIVE = 1e-9  # a relative error so small that the asinh below is linear
 def Measurements(
     name: str,
     predicted: pt.TensorLike,
-    table: Any,
+    table: Table,
     *,
     measurement_error: float | None = None,
     model_error: float = 0.2,

@@ -8,6 +8,7 @@ slower, and takes many seconds to compile.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -16,10 +17,12 @@ import pytensor.tensor as pt
 from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph.basic import Apply
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
+Array = np.ndarray
 _OUTLIER = 6.0  # a surprise of this many standard deviations is trusted by half
 _DOUBT = 4.0  # an outlier widens the filter, so that a lasting shift is followed in the end
 _KERNEL_VERSION = 3  # PyTensor's cache does not see the source: raise this with every edit
@@ -46,7 +49,9 @@ def _update(surprise: float, censored: bool) -> tuple[float, float, float, float
 
 
 @_compiled
-def _sweep(given: Any, share: Any, memory: Any, order: Any, censored: Any, drawing: bool) -> Any:
+def _sweep(
+    given: Array, share: Array, memory: Array, order: Array, censored: Array, drawing: bool
+) -> Array:
     """Each row's residual, surprise and spread, and the state that the row before it left."""
     record = np.empty((5, given.size))
     mean = explained = 0.0
@@ -64,22 +69,26 @@ def _sweep(given: Any, share: Any, memory: Any, order: Any, censored: Any, drawi
 
 
 @_compiled
-def _surprises(residual: Any, share: Any, memory: Any, order: Any, censored: Any) -> Any:
+def _surprises(
+    residual: Array, share: Array, memory: Array, order: Array, censored: Array
+) -> tuple[Array, Array]:
     record = _sweep(residual, share, memory, order, censored, False)
     return record[1].copy(), record[2].copy()
 
 
 @_compiled
-def _residuals(surprise: Any, share: Any, memory: Any, order: Any, censored: Any) -> Any:
+def _residuals(
+    surprise: Array, share: Array, memory: Array, order: Array, censored: Array
+) -> tuple[Array, Array]:
     record = _sweep(surprise, share, memory, order, censored, True)
     return record[0].copy(), record[2].copy()
 
 
 @_compiled
 def _gradients(
-    residual: Any, share: Any, memory: Any, order: Any, censored: Any, d_surprises: Any,
-    d_spreads: Any,
-) -> Any:  # fmt: skip
+    residual: Array, share: Array, memory: Array, order: Array, censored: Array, d_surprises: Array,
+    d_spreads: Array,
+) -> tuple[Array, Array, Array]:  # fmt: skip
     """Reverse-mode derivative of `_surprises`."""
     record = _sweep(residual, share, memory, order, censored, False)
     d_residual, d_share, d_memory = np.empty(order.size), np.empty(order.size), np.empty(order.size)
@@ -127,7 +136,7 @@ class WellFilter(Op):
         _, inputs, self.outputs = _KERNELS[kernel]
         self.gufunc_signature = "->".join(",".join(["(n)"] * n) for n in (inputs, self.outputs))
 
-    def make_node(self, *inputs: Any) -> Apply:
+    def make_node(self, *inputs: pt.TensorLike) -> Apply:
         tensors = [pt.as_tensor(each) for each in inputs]
         shape = tensors[3].type.shape
         return Apply(self, tensors, [pt.dvector(shape=shape) for _ in range(self.outputs)])
@@ -154,16 +163,16 @@ class WellFilter(Op):
 
 
 @register_funcify_default_op_cache_key(WellFilter)
-def _for_numba(op: WellFilter, node: Apply, **kwargs: Any) -> Any:
+def _for_numba(op: WellFilter, node: Apply, **kwargs: object) -> tuple[Callable[..., object], int]:
     kernel = _KERNELS[op.kernel][0]
 
-    def well_filter(*inputs: Any) -> Any:
+    def well_filter(*inputs: Array) -> tuple[Array, ...]:
         return kernel(*inputs)
 
     return numba_njit(well_filter), _KERNEL_VERSION
 
 
-def _for_jax(op: WellFilter, **kwargs: Any) -> Any:
+def _for_jax(op: WellFilter, **kwargs: object) -> Callable[..., object]:
     import jax
 
     def call(name: str, *inputs: Any) -> Any:
@@ -184,7 +193,7 @@ def _for_jax(op: WellFilter, **kwargs: Any) -> Any:
 
 
 @node_rewriter([WellFilter])
-def _register_with_jax(fgraph: Any, node: Apply) -> None:
+def _register_with_jax(fgraph: FunctionGraph, node: Apply) -> None:
     """Registering imports JAX and changes its settings, so it waits for a JAX compilation."""
     from pytensor.link.jax.dispatch import jax_funcify
 

@@ -6,15 +6,19 @@ import uuid
 from abc import abstractmethod
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from ..forward import ForwardModel
+from ..forward import ForwardModel, Table
 from ..site.matching import foreign_unit
 from ..site.points import QUANTITIES, as_points
 from ..site.units import Clock
+
+if TYPE_CHECKING:
+    from pytensor.tensor import TensorLike, TensorVariable
 
 
 class SimulationError(RuntimeError):
@@ -60,11 +64,11 @@ class BaseSimulator(ForwardModel):
     runs_in_threads = False
 
     @abstractmethod
-    def simulate(self, values: dict[str, np.ndarray]) -> Any:
+    def simulate(self, values: dict[str, np.ndarray]) -> ArrayLike:
         """Predictions for checked inputs. Raises `SimulationError` when the run fails."""
 
     @abstractmethod
-    def at(self, points: Any) -> Self:
+    def at(self, points: Table) -> Self:
         """The same simulator, predicting at other points."""
 
     @property
@@ -78,7 +82,7 @@ class BaseSimulator(ForwardModel):
             return self.length_unit and f"{self.length_unit}3/{self.clock.unit}"
         return self.length_unit if quantity == "head" else self.concentration_unit
 
-    def read_points(self, table: Any, required: tuple[str, ...] = ()) -> pd.DataFrame:
+    def read_points(self, table: Table, required: tuple[str, ...] = ()) -> pd.DataFrame:
         """The points of `table`, with places and times in this simulator's units.
 
         Values in another unit are refused, because any likelihood may compare them with the
@@ -130,7 +134,7 @@ class BaseSimulator(ForwardModel):
         """This simulator with cells and time steps half as large; None if it cannot have them."""
         return None
 
-    def releases(self, /, **numbers: Any) -> dict[str, Release]:
+    def releases(self, /, **numbers: ArrayLike) -> dict[str, Release]:
         """What each source releases, by name. A fixed-concentration source costs a run."""
         return {}
 
@@ -142,7 +146,7 @@ class BaseSimulator(ForwardModel):
         """The grid, for maps; None if there is none."""
         return None
 
-    def run(self, /, **numbers: Any) -> np.ndarray:
+    def run(self, /, **numbers: ArrayLike) -> np.ndarray:
         output = np.array(self.simulate(self.checked(numbers)), dtype=float).ravel()
         if self.points is not None and output.size != len(self.points):
             raise SimulationError(
@@ -154,7 +158,7 @@ class BaseSimulator(ForwardModel):
             raise SimulationError(f"The run gave {output[row]} for point {row}.")
         return output
 
-    def __call__(self, /, **tensors: Any) -> Any:
+    def __call__(self, /, **tensors: "TensorLike") -> "TensorVariable":
         from ..ops import SimulatorOp, as_tensors  # workers that only run need no PyTensor
 
         tensors = as_tensors(self, tensors)
@@ -165,7 +169,7 @@ class BaseSimulator(ForwardModel):
         """Tells this object from others, and survives pickling."""
         return uuid.uuid4().hex
 
-    def _copy(self, **changes: Any) -> Self:
+    def _copy(self, **changes: object) -> Self:
         """A new simulator with some attributes changed, and no cached properties."""
         other = object.__new__(type(self))
         for name, value in (vars(self) | changes).items():

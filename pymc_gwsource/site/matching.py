@@ -1,10 +1,10 @@
 """Ties a table of measurements to a simulator's points: which row is which, in which unit."""
 
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ..forward import Table
 from .points import Units, as_points, unit_factors, units_of
 from .units import Clock
 
@@ -12,7 +12,7 @@ _HEIGHTS = ["z", "depth", "screen_top", "screen_bottom"]
 _SAME = 1e-7  # of a number's size; closer places and times differ by rounding only
 
 
-def value_factors(table: Any, quantity: pd.Series, units: Units) -> np.ndarray:
+def value_factors(table: Table, quantity: pd.Series, units: Units) -> np.ndarray:
     """For each row, the factor that brings its value and sigma to the `units` of its quantity."""
     table = pd.DataFrame(table).reset_index(drop=True)
     factors = np.ones(len(table))
@@ -22,7 +22,7 @@ def value_factors(table: Any, quantity: pd.Series, units: Units) -> np.ndarray:
     return factors
 
 
-def foreign_unit(table: Any, quantity: pd.Series, units: Units) -> tuple[str, str] | None:
+def foreign_unit(table: Table, quantity: pd.Series, units: Units) -> tuple[str, str] | None:
     """A quantity that `table` states in another unit than `units` does, and that unit."""
     known = quantity.map(lambda name: bool(units.get(name))).to_numpy(bool)
     table, quantity = pd.DataFrame(table)[known], quantity[known]
@@ -30,7 +30,7 @@ def foreign_unit(table: Any, quantity: pd.Series, units: Units) -> tuple[str, st
     return (quantity.iloc[other[0]], table["unit"].iloc[other[0]]) if other.size else None
 
 
-def matching_points(table: Any, points: pd.DataFrame, clock: Clock) -> np.ndarray:
+def matching_points(table: Table, points: pd.DataFrame, clock: Clock) -> np.ndarray:
     """For each row of `table`, the position of the point with its well, time and quantity."""
     table = pd.DataFrame(table)
     rows, points = as_points(table, units=units_of(points)), points.reset_index(drop=True)
