@@ -143,7 +143,7 @@ def test_nwis_files_wide_and_long(read, body):
 @pytest.mark.parametrize(
     ("text", "options"),
     [
-        ("Date,MW-1,MW-2\n2021-03-15,1.2,<3\n2021-04-15,,4\n", {}),
+        ("Date,MW-1,MW-2\n2021-03-15,1.2,<3\n2021-04-15,,4\nMean,1.2,3.5\n", {}),
         ("Date,MW-1,Q,MW-2,Q\n2021-03-15,1.2,,3,U\n2021-04-15,,,4,J\n", {}),
         ("Date,MW-1,MW-1 Q,MW-2,MW-2 Q\n2021-03-15,1.2,,3,U\n2021-04-15,,,4,\n", {}),
         ("Date,MW-1 (ppb),MW-2 (ppm)\n2021-03-15,1.2,<0.003\n2021-04-15,,0.004\n", {}),

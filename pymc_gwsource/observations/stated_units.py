@@ -29,7 +29,7 @@ def split_unit(heading: str) -> tuple[str, str]:
     """``Benzene (µg/L)`` and ``benzene_ug_l`` as a name and a unit; the unit may be empty."""
     if len(heading) > _LONGEST_HEADING:
         return heading, ""
-    if match := _BRACKETED.fullmatch(heading):
+    if match := _BRACKETED.fullmatch(heading.replace("（", "(").replace("）", ")")):
         unit = match[2].strip()
         # (D) and (T) are fractions, not days and tonnes.
         known = kind(unit) in (*CONCENTRATIONS, "length", "time") and unit not in ("D", "S", "H")
