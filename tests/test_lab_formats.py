@@ -39,6 +39,7 @@ def results(table):
         ("Result_MeasureQualifierCode", "H2 L", "DL K LTGTE", "E R NRR"),
         ("detect_flag", "Y", "N", ""),
         ("an odd name", "= J", "ND", "R"),
+        ("Outcome", "Detected", "Non-detect BDL", ""),
         ("reportable_result", "Yes", "", "No"),
         ("ResultStatusIdentifier", "Final Preliminary", "", "Rejected"),
         ("dqi_cd", "R S", "", "Q X"),
@@ -92,6 +93,26 @@ def test_no_non_detect_in_the_wqx_lists_passes_as_detected(shared, file, column,
     passed = table[column][table.iloc[:, -1] == "Pass"].rename(heading)
     censored = passed[Codes({}).read(passed, "qualifier", "keep") == Meaning.NON_DETECT]
     assert set(censored) <= {"LT", "CUG"}  # "less than", and "not detected"
+
+
+@pytest.mark.parametrize(
+    ("heading", "code", "censored"),
+    [("", "DL", True), ("", "ND", True), ("TCE_code", "ND", True), ("TCE oxide", "ND", False)],
+)
+def test_flags_in_a_wide_table_need_no_usual_heading(read, heading, code, censored):
+    text = f"Well,Day,TCE,{heading},PCE\nA,1,1,{code},2\nB,1,1,,2\n"
+    assert list(read(text, "TCE")["censored"]) == [censored, False]
+
+
+@pytest.mark.parametrize(("heading", "codes"), [("Prep", "Total Dissolved"), ("Filtered", "N Y")])
+def test_fractions_are_found_under_other_headings(read, heading, codes):
+    with pytest.raises(ValueError, match="fraction="):
+        read(coded(heading, *codes.split()))
+    assert list(read(coded(heading, *codes.split()), fraction="total")["well"]) == ["W0"]
+
+
+def test_rows_that_begin_with_a_hash_are_not_comments(read):
+    assert len(read("# A note\n#\n#,Well,Day,Result\n#1,A,1,1\n#2,B,1,1\n#3,B,2,2\n")) == 3
 
 
 def test_total_and_dissolved_are_kept_apart(read):
@@ -222,6 +243,8 @@ def test_units_that_are_missing_unknown_or_in_doubt_are_named(read):
         read(text, "TCE", "mg/L")
     with pytest.warns(UserWarning, match="'mmol/L' of .* is not known"):
         read(text.replace("TCE", "TCE (mmol/L)"), "TCE")
+    with pytest.warns(UserWarning, match="Row 2 is in ug/L, but its heading"):
+        read("Well,Day,Result (mg/L),Units\nA,1,1,ug/L")
     with pytest.raises(ValueError, match=r"several units, \['ug/L', 'mg/L'\]"):
         read("Organics in ug/L; metals in mg/L\n" + text, "TCE")
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pandas as pd
 
 from .cells import TEXT
-from .columns import RESULT, ROLES, Names, key, keys_of
-from .selection import columns_beside
+from .columns import ROLES, Names, key, keys_of
 from .sheet import Sheet
 from .stated_units import split_unit
 from .vocabulary import WORDS
+from .wide import WideColumns
 
 
 def results_and_wells(sheet: Sheet, names: Names) -> tuple[Sheet, Sheet | None]:
@@ -55,11 +55,12 @@ def one_row_per_well(
         or (given is None and re.fullmatch(WORDS["well_name"], split_unit(heading)[0], re.I))
     ]
     # Two letters after a well's name may be its screen, or say that these are its flags.
-    helpers = {h for w in wells for role in RESULT for h in names.all(role, headings, key(w))}
+    wide = WideColumns(sheet, names)
+    helpers = {h for well in wells for found in wide.named_after(well).values() for h in found}
     wells = [well for well in wells if well not in helpers]
     if not wells:
         return sheet
-    own = {well: columns_beside(well, sheet, names) for well in wells}
+    own = {well: wide.describing(well) for well in wells}
     used = {heading for columns in own.values() for found in columns.values() for heading in found}
     shared = [heading for heading in headings if heading not in used]
     doubtful = [

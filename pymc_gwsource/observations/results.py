@@ -16,11 +16,12 @@ from .sheet import Sheet
 from .stated_units import (
     CONCENTRATIONS,
     common_unit,
+    kind,
     split_unit,
     unit_in_notes,
     without_placeholders,
 )
-from .vocabulary import WORDS
+from .vocabulary import WORDS, warn
 
 _MISSING = WORDS["missing_numbers"]
 
@@ -58,6 +59,7 @@ def parse(
     censored, placeholder = meanings == Meaning.NON_DETECT, found["number"].isin(_MISSING)
     usable = censored | (meanings == Meaning.KEEP)
     value, units = found["number"].where(usable & ~placeholder), found["unit"]
+    _compare_with_heading(units[value.notna()], sheet.units[name], name)
     if selection.label and (units == "").any():
         named = per_text(cells[selection.label], lambda t: t.map(lambda x: split_unit(x)[1]))
         units = _filled(units, named)
@@ -107,6 +109,15 @@ def _meanings(
             meanings = np.maximum(meanings, said)
             is_limit |= (cells[heading] == "<").to_numpy()
     return meanings, is_limit
+
+
+def _compare_with_heading(units: pd.Series, stated: str, heading: str) -> None:
+    for unit in units.unique() if kind(stated) else ():
+        if kind(unit) != kind(stated) or conversion(unit, stated) != 1:
+            warn(
+                f"Row {(units == unit).idxmax()} is in {unit}, but its heading is {heading!r}. The "
+                "row's unit is used; to ignore a column of units, give columns={'unit': None}."
+            )
 
 
 def _noted_unit(sheet: Sheet, request: Request, selection: Selection) -> str:

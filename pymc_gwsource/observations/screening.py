@@ -1,5 +1,7 @@
 """Which rows are not measurements of the aquifer, or not the ones that were asked for."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -11,6 +13,7 @@ from .selection import Selection
 from .vocabulary import VOCABULARY, WORDS
 
 _FRACTIONS = {key(word): name for name, words in VOCABULARY["fractions"].items() for word in words}
+_BOTH_FRACTIONS = {"total", "dissolved"}
 _ROUNDING = 0.05  # between one result as N and as NO3, each given to two digits
 
 
@@ -42,16 +45,20 @@ def one_fraction(
     cells: pd.DataFrame, names: Names, wanted: list[str]
 ) -> tuple[pd.DataFrame, pd.Series]:
     """The rows of the `wanted` fractions, or of the only one; total and dissolved never mix."""
-    heading, other = names.first("fraction", cells), np.zeros(len(cells), bool)
+    heading, other = _fraction_column(cells, names), np.zeros(len(cells), bool)
     if heading is None and wanted:
         raise ValueError(
             "fraction= is given, but no column of fractions was found. Name it with "
             "columns={'fraction': ...}."
         )
     if heading is not None:
-        found = {text: _FRACTIONS.get(key(text), key(text)) for text in cells[heading].unique()}
+        # Under "Filtered", N is no; under EQuIS's "total_or_dissolved", not applicable.
+        words = _FRACTIONS | (
+            {"n": "total"} if re.fullmatch("(field)?filtered", key(heading)) else {}
+        )
+        found = {text: words.get(key(text), key(text)) for text in cells[heading].unique()}
         stated = [text for text, name in found.items() if name]
-        chosen = {_FRACTIONS.get(key(text), key(text)) for text in wanted}
+        chosen = {words.get(key(text), key(text)) for text in wanted}
         if not wanted and not any({found[t] for t in stated} <= {n} for n in _FRACTIONS.values()):
             raise ValueError(
                 f"{heading!r} has the fraction(s) {stated}, which differ or are not understood. "
@@ -64,6 +71,18 @@ def one_fraction(
         if wanted:
             other = ~cells[heading].isin([t for t in found if found[t] in chosen]).to_numpy()
     return without(cells, {"another fraction": other})
+
+
+def _fraction_column(cells: pd.DataFrame, names: Names) -> str | None:
+    """The one with a usual name, or else one that holds both words."""
+    heading = names.first("fraction", cells)
+    if heading is not None or "fraction" in names.named:
+        return heading
+    for heading in cells:
+        likely = set(map(str.lower, cells[heading].iloc[:100].tolist())) & _BOTH_FRACTIONS
+        if likely and set(map(str.lower, cells[heading].unique())) >= _BOTH_FRACTIONS:
+            return heading
+    return None
 
 
 def repeats(rows: pd.DataFrame, selection: Selection, names: Names) -> np.ndarray:

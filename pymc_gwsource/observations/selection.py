@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import takewhile
 
 import pandas as pd
 
@@ -11,10 +10,10 @@ from .cells import matches, refuse
 from .codes import Codes
 from .columns import RESULT, Names, key, keys_of
 from .sheet import Sheet
-from .stated_units import CONCENTRATIONS, kind, split_unit
+from .stated_units import CONCENTRATIONS, kind
 from .vocabulary import WORDS
+from .wide import WideColumns, marks_in
 
-_LONGEST_MARK = 4
 _ENOUGH_ROWS = 100  # to see what a column holds
 
 
@@ -39,7 +38,7 @@ def select(sheet: Sheet, names: Names, codes: Codes, analytes: list[str]) -> Sel
         raise ValueError(f"The columns {own} all fit {analytes}. Name one of them in full.")
     columns = {role: names.all(role, headings) for role in RESULT}
     if own and own[0] not in columns["value"]:
-        return Selection(cells, columns_beside(own[0], sheet, names), wide=True)
+        return Selection(cells, WideColumns(sheet, names).describing(own[0]), wide=True)
     if not columns["value"]:
         raise ValueError(
             f"No column holds the results{f' of {analytes}' if analytes else ''}; the columns are "
@@ -101,10 +100,8 @@ def _rows_of(
 
 def _holds_qualifiers(column: pd.Series, codes: Codes, flagged: bool) -> bool:
     """Whether it does; `flagged` says that another column is known to."""
-    if max(map(len, column.iloc[:_ENOUGH_ROWS].tolist()), default=0) > _LONGEST_MARK:
-        return False
-    texts = set(column.str.upper().unique())
-    if not (marks := texts.intersection(WORDS["marks"])):
+    marks, texts = marks_in(column)
+    if not marks or (flagged and texts <= {"", "ND"}):
         return False
     if "<" in marks or (texts != marks and codes.understands(column)):
         return True
@@ -124,55 +121,3 @@ def _holds_units(column: pd.Series) -> bool:
 def _code_of(heading: str) -> str | None:
     match = re.fullmatch(WORDS["coded_value"], key(heading))
     return match and match[1]
-
-
-def columns_beside(heading: str, sheet: Sheet, names: Names) -> dict[str, list[str]]:
-    """In a wide table, the columns that belong to the analyte's: named after it, or next to it."""
-    cells = sheet.cells
-    if coded := re.fullmatch(WORDS["coded_value"], key(heading)):
-        remarks = [other for other in cells if key(other) == coded.expand(WORDS["coded_remark"])]
-        return {role: [] for role in RESULT} | {"value": [heading], "qualifier": remarks}
-    name = split_unit(heading)[0]
-    headings, roles, prefix = list(cells.columns), RESULT[1:], key(name)
-    generic = [other for other in headings if any(names.all(role, [other]) for role in roles)]
-    marked = [other for other in headings if _holds_only_marks(cells[other]) and other != heading]
-    helpers = [other for other in headings if other in generic + marked]
-    # If the first of them follows the well or the date, each stands before its analyte.
-    labels = names.all("well", headings) + names.all("time", headings)
-    leading = bool(helpers) and headings[headings.index(helpers[0]) - 1] in labels
-    line = headings[::-1] if leading and helpers[0] not in names.all("unit", headings) else headings
-    adjacent = list(takewhile(helpers.__contains__, line[line.index(heading) + 1 :]))
-    columns = {
-        role: names.all(role, headings, prefix)
-        or names.all(role, headings if role in names.named else adjacent)
-        for role in roles
-    }
-    if "qualifier" not in names.named:
-        nameless = [other for other in adjacent if other.startswith("column ")]
-        own = [h for h in marked if key(h).startswith(prefix) or h in nameless]
-        named_after = [h for h in headings if re.match(rf"{re.escape(name)}[ _.-]\w", h, re.I)]
-        own += [h for h in named_after if set(cells[h].unique()) == {"", "ND"}]
-        columns["qualifier"] += own
-        if stray := [h for h in adjacent if h not in generic + own and not columns["qualifier"]]:
-            raise _unclear(stray[0], heading, "qualifier")
-    for role in ("unit", "qualifier", "censored", "detected"):
-        if not columns[role] and len(lone := names.all(role, headings)) == 1:
-            if role == "unit":  # unless it is that of a long table's own results
-                columns[role] = [] if names.first("value", headings) else lone
-            elif role != "qualifier" or Codes({}).read(cells[lone[0]], role, "keep").any():
-                raise _unclear(lone[0], heading, role)
-    if sheet.units[heading] and columns["unit"] == names.all("unit", headings):
-        columns["unit"] = []  # a column that all analytes share says less than this heading
-    return {"value": [heading]} | columns
-
-
-def _holds_only_marks(column: pd.Series) -> bool:
-    """Unlike a column of results, in which ND may stand beside numbers."""
-    return bool(column.isin(["<", "U", "UJ"]).any() and not column.str.match(r"<?\s*\d").any())
-
-
-def _unclear(column: str, heading: str, role: str) -> ValueError:
-    return ValueError(
-        f"It is not clear whether {column!r} describes {heading!r}. Give "
-        f"columns={{{role!r}: {column!r}}} if it does, and {{{role!r}: None}} if not."
-    )

@@ -30,7 +30,9 @@ MAX_BYTES = 10**9
 MAX_CELLS = 2 * 10**8
 _TOP_ROWS = 100  # the header is looked for in these, after any block of comments
 _FOOT_ROWS = 30
-_COMMENTS = re.compile(r'(?:"?#.*\n(?=\s*"?#)\s*+)*+')  # bar the last, which may be the header
+_COMMENTS = re.compile(
+    r'(?:"?#(?: .*|[\t,;#"]*)\n\s*+(?="?#))*+'
+)  # bar the last: it may be a header
 _IMPLIED_UNITS = {
     name: unit for unit, names in VOCABULARY["implied_units"].items() for name in names.split()
 }

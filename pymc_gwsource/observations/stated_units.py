@@ -10,7 +10,7 @@ from ..site.units import basis_of, conversion, factor, kind_of
 from .vocabulary import WORDS, warn
 
 CONCENTRATIONS = ("mass/volume", "activity/volume")
-_LONGEST_HEADING, _LONGEST_NOTE = 200, 1000
+_LONGEST_HEADING, _LONGEST_NOTE, _MOST_NOTES = 200, 1000, 500
 _LONGEST_UNIT_WORDS = 5  # milligrams per liter as nitrogen
 _BRACKETED = re.compile(r"(.+?)[\s_,]*[(\[](?:in )?((?:[^()\[\]]|\(US\))*)[)\]]")
 _LOOKS_LIKE_UNIT = re.compile(r"\S+ ?/ ?\S+.*|(m|ft|feet|days|years)\b.*|%", re.IGNORECASE)
@@ -55,7 +55,7 @@ def unit_in_notes(notes: Sequence[str], about: str, kinds: Sequence[str]) -> str
     if "length" not in kinds:  # but a line that defines a parameter code speaks of that alone
         searches.append([note for note in notes if not re.match(r"\W*[A-Za-z]?\d{5} +- ", note)])
     for texts in searches:
-        units = [unit for text in texts for unit in _units_in(text, kinds)]
+        units = [unit for text in texts[:_MOST_NOTES] for unit in _units_in(text, kinds)]
         if any(kind(unit) != kind(units[0]) or factor(unit, units[0]) != 1 for unit in units):
             raise ValueError(
                 f"The title or the notes state several units, {list(dict.fromkeys(units))}. "
