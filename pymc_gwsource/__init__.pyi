@@ -10,6 +10,7 @@ from .runs.design import run_design as run_design
 from .simulators.aquifer import Aquifer as Aquifer
 from .simulators.base import SimulationError as SimulationError
 from .simulators.decks.modflow6 import Modflow6 as Modflow6
+from .simulators.decks.mt3d import Mt3d as Mt3d
 from .simulators.function import Simulator as Simulator
 from .site.features import FixedHead as FixedHead
 from .site.features import RegionalFlow as RegionalFlow

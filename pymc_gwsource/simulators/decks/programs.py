@@ -83,10 +83,12 @@ def _wait(process: subprocess.Popen[bytes], timeout: float | None) -> int | None
     return None if expired.is_set() else status
 
 
-def check_balance(title: str, what: str, came: float, went: float, negligible: float) -> None:
-    """Refuse a run whose cumulative budget is off by over 1%."""
+def check_balance(
+    title: str, what: str, came: float, went: float, negligible: float, limit: float = 0.01
+) -> None:
+    """Refuse a run whose cumulative budget is off by more than the share `limit`."""
     gap, mean = abs(came - went), (came + went) / 2
-    if not gap <= max(0.01 * mean, negligible):
+    if not gap <= max(limit * mean, negligible):
         raise SimulationError(
             f"{title} ended normally, but its {what} balance is off by {gap / mean:.1%} "
             f"(in {came:.6g}, out {went:.6g}). Tighten the model's solver settings."

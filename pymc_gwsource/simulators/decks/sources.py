@@ -27,6 +27,10 @@ class Schedule(NamedTuple):
     def at(self, time: np.ndarray) -> np.ndarray:
         return np.r_[0, self.values, 0][np.searchsorted(self.times, time, "right")]
 
+    def mean(self, start: float, stop: float) -> float:
+        """Its mean strength between two times."""
+        return float(self.values @ np.diff(self.times.clip(start, stop)) / ((stop - start) or 1))
+
     def dose(self, end: float) -> float:
         """Its strength, summed over the simulated time."""
         return float(np.abs(self.values) @ np.diff(self.times.clip(0, end)))

@@ -34,13 +34,12 @@ class Solver:
         self.file = package.file
         self.rows = {name: package.rows(name) for name in ("options", "nonlinear", "linear")}
 
-        def stated(block: str, default: float, *keys: str) -> float:
-            given = [words[0] for key in keys if (words := package.setting(key, block))]
-            return (number(given[0]) or default) if given else default
+        def stated(block: str, default: float, key: str) -> float:
+            return number((package.setting(key, block) or [""])[0]) or default
 
         outer, inner, outers, inners = _PRESETS[(package.setting("complexity") or ["simple"])[0]]
-        self.outer = stated("nonlinear", outer, "outer_dvclose", "outer_hclose")
-        self.inner = stated("linear", inner, "inner_dvclose", "inner_hclose")
+        self.outer = stated("nonlinear", outer, "outer_dvclose")
+        self.inner = stated("linear", inner, "inner_dvclose")
         self.outers = int(stated("nonlinear", outers, "outer_maximum"))
         self.inners = int(stated("linear", inners, "inner_maximum"))
         self.residual = stated("linear", 0.1, "inner_rclose")
@@ -74,9 +73,7 @@ class Solver:
             new["linear"]["inner_maximum"] = str(max(self.inners, 200))
         blocks = []
         for name, rows in self.rows.items():
-            kept = [
-                row for row in rows if row[0].lower().replace("hclose", "dvclose") not in new[name]
-            ]
+            kept = [row for row in rows if row[0].lower() not in new[name]]
             blocks.append(Block(name, [" ".join(row) for row in [*kept, *new[name].items()]]))
         return {self.file: render(blocks)}
 
@@ -110,8 +107,10 @@ class Budget:
         inflows: What came in, by the lower-case name of the package; `outflows` likewise.
     """
 
-    def __init__(self, listing: Path, what: str, gain: float = 1.0) -> None:
-        self.what = what
+    def __init__(
+        self, listing: Path, what: str, gain: float = 1.0, title: str = "MODFLOW 6"
+    ) -> None:
+        self.what, self.title = what, title
         text = listing.read_bytes()
         table = text[text.rfind(b"BUDGET FOR ENTIRE MODEL") :].decode("ascii", "replace").lower()
 
@@ -122,7 +121,7 @@ class Budget:
         found = [re.search(rf"total {way} = *(\S+)", table) for way in ("in", "out")]
         self.came, self.went = (amount(each[1]) if each else np.nan for each in found)
         if np.isnan(self.came + self.went):
-            raise SimulationError(f"MODFLOW 6 ended normally, but its {what} budget is no number.")
+            raise SimulationError(f"{title} ended normally, but its {what} budget is no number.")
         self.inflows, self.outflows = (
             {
                 package: amount(word)
@@ -132,4 +131,4 @@ class Budget:
         )
 
     def check(self, negligible: float) -> None:
-        check_balance("MODFLOW 6", self.what, self.came, self.went, negligible)
+        check_balance(self.title, self.what, self.came, self.went, negligible)

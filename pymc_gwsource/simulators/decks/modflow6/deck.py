@@ -252,7 +252,10 @@ class Deck:
 
     def _take_package(self, path: str, kind: str) -> str:
         file = self.unused("mfsim.nam" if kind == "nam" else Path(path).name)
-        blocks = parse(self._read(path))
+        content = self._read(path)
+        if kind == "ims":  # older models have names that MODFLOW 6.8 no longer reads
+            content = re.sub(rb"(?im)^(\s*(?:outer|inner))_hclose", rb"\1_DVCLOSE", content)
+        blocks = parse(content)
         self.packages[file] = Package(self, file, kind, blocks)
         if kind.startswith("dis"):
             self.outputs[(self._home / f"{path}.grb").resolve()] = f"{file}.grb"
