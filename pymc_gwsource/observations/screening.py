@@ -27,8 +27,10 @@ def without(rows: pd.DataFrame, faults: dict[str, np.ndarray]) -> tuple[pd.DataF
 def samples(cells: pd.DataFrame, names: Names, codes: Codes) -> tuple[pd.DataFrame, pd.Series]:
     """The rows that are valid samples of the aquifer, and why the others are not."""
     wells = names.all("well", cells)
-    labels = wells[:1] + names.all("time", cells)[:1]
-    summary = np.any([matches(cells[heading], WORDS["summary"]) for heading in labels], axis=0)
+    summary = matches(cells[wells[0]], WORDS["summary"]).copy()
+    for heading in names.all("time", cells)[:1]:
+        worded = (cells[heading] >= "A").to_numpy()  # digits sort before letters
+        summary[worded] |= matches(cells[heading][worded], WORDS["summary"])
     empty = (cells[wells[0]] == "").to_numpy(copy=True)
     if empty.any():
         summary = summary | (empty & matches(cells.iloc[:, 0], WORDS["summary"]))
