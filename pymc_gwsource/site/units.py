@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 # Sizes in metres, days, grams and becquerels. Names are matched without regard to case,
 # because laboratories write "MG/L" for mg/L.
@@ -127,7 +127,7 @@ class Clock:
     unit: str = "d"
     start: pd.Timestamp | None = None
 
-    def elapsed(self, times: Any) -> np.ndarray:
+    def elapsed(self, times: ArrayLike | date) -> np.ndarray:
         """Time since the start, in the clock's unit, of dates or of plain numbers."""
         given = np.asarray(times)
         if given.dtype.kind in "iuf":
@@ -151,7 +151,7 @@ class Clock:
             result[dated] = np.asarray(days) * factor("d", self.unit)
         return result.reshape(given.shape)
 
-    def labels(self, elapsed: Any) -> np.ndarray:
+    def labels(self, elapsed: ArrayLike) -> np.ndarray:
         """Elapsed times as a user reads them: dates if there is a start date, else unchanged."""
         elapsed = np.asarray(elapsed, dtype=float)
         if self.start is None:
@@ -160,7 +160,7 @@ class Clock:
         return self.start.to_datetime64().astype("datetime64[s]") + seconds
 
 
-def as_dates(dates: Any) -> Any:
+def as_dates(dates: object) -> pd.Timestamp | pd.Series | pd.DatetimeIndex:
     """Timestamps from date objects or year-first text; 01/02/2024 is ambiguous and refused."""
     try:
         return pd.to_datetime(dates, format="ISO8601")
