@@ -1,0 +1,1 @@
+"""Evaluates a PyTensor graph at compiled speed, without compiling it."""
