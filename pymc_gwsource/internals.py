@@ -30,6 +30,8 @@ def nuts(
 ) -> tuple[np.ndarray, xr.Dataset]:
     """Draws as (chain, draw, unknown) by nutpie's NUTS, and their statistics.
 
+    ``left_support`` marks those of the ``diverging`` whose trajectory met a density of zero.
+
     Args:
         density: Gives the log density and its gradient, and may be called from `cores` threads.
             A value that is not finite ends the trajectory. What it raises comes out as itself.
@@ -71,7 +73,9 @@ def nuts(
         )  # fmt: skip
         (values,), (stats,) = trace.get_arrow_trace()
         z = np.array(pyarrow.array(values.column("z")).flatten()).reshape(-1, size)
-        return {"z": z} | {name: np.array(stats.column(name).to_pylist()) for name in _STATS}
+        messages = stats.column("divergence_message").to_pylist()
+        found = {"z": z, "left_support": np.array(["-inf" in (text or "") for text in messages])}
+        return found | {name: np.array(stats.column(name).to_pylist()) for name in _STATS}
 
     with ThreadPoolExecutor(cores) as pool:
         try:
@@ -82,7 +86,7 @@ def nuts(
         raise errors[0]
     kept = {name: np.array([each[name][tune:] for each in chains]) for name in chains[0]}
     labels = {"chain": np.arange(len(starts)), "draw": np.arange(draws)}
-    return kept["z"], xr.Dataset({name: (tuple(labels), kept[name]) for name in _STATS}, labels)
+    return kept.pop("z"), xr.Dataset({name: (tuple(labels), kept[name]) for name in kept}, labels)
 
 
 def jitted(function: Function) -> Callable[..., tuple[np.ndarray, ...]] | None:

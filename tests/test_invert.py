@@ -1,10 +1,12 @@
+import copy
 import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import arviz as az
@@ -12,6 +14,7 @@ import numpy as np
 import plumes
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 
 import pymc_gwsource as gw
@@ -19,8 +22,6 @@ import pymc_gwsource as gw
 DATA = Path(__file__).parent / "data"
 
 QUIET = {"random_seed": 0, "progressbar": False}
-# One group, so that one worker compiles the shared model once.
-pytestmark = pytest.mark.xdist_group("invert")
 
 
 def slug_model(simulator=None, values=None, offset_mean=0.0, offset_sd=25.0):
@@ -77,10 +78,12 @@ def inverted(tmp_path_factory):
     return result, model, store, list(calls)
 
 
+@pytest.mark.xdist_group("inverted")
 def test_the_posterior_matches_quadrature(inverted):
     assert_matches_quadrature(inverted[0])
 
 
+@pytest.mark.xdist_group("inverted")
 def test_every_run_is_counted_and_the_check_used_fresh_ones(inverted):
     result, _, _, calls = inverted
     assert result.attrs["simulator_runs"] == len(calls) == len(set(calls))
@@ -89,6 +92,7 @@ def test_every_run_is_counted_and_the_check_used_fresh_ones(inverted):
     assert len(checked) >= 40 and checked <= set(calls) and not checked & trained
 
 
+@pytest.mark.xdist_group("inverted")
 def test_the_result_is_an_ordinary_tree_that_survives_netcdf(inverted, tmp_path):
     result, model, *_ = inverted
     result.to_netcdf(tmp_path / "result.nc")
@@ -108,6 +112,7 @@ def test_the_result_is_an_ordinary_tree_that_survives_netcdf(inverted, tmp_path)
     assert gw.check(loaded, model, random_seed=1).passed
 
 
+@pytest.mark.xdist_group("inverted")
 def test_a_changed_prior_reuses_the_stored_runs(inverted):
     first, model, store, _ = inverted
     with model:
@@ -124,6 +129,14 @@ def test_a_source_on_either_side_of_the_wells_gives_both_modes():
     north = (result.posterior["offset"] > 0).astype(float).to_numpy()
     assert abs(north.mean() - weights[grid["offset"] > 0].sum()) < 4 * az.mcse(north)
     assert set(np.sign(result["check_runs"]["offset"].values)) == {-1, 1}
+    weights = re.findall(r"0\.\d+", result["checks"]["message"].sel(check="modes").item())
+    assert list(map(float, weights)) == pytest.approx([north.mean(), 1 - north.mean()], abs=0.01)
+
+
+def test_a_budget_that_ends_before_the_other_modes_are_ruled_out_fails_that_check():
+    with pytest.raises(gw.InversionError, match="ran out before") as error:
+        gw.invert(slug_model(), max_runs=52, draws=100, **QUIET)
+    assert not error.value.result["checks"]["passed"].sel(check="modes")
 
 
 def test_running_out_of_runs_raises_with_the_partial_result():
@@ -138,6 +151,8 @@ def test_data_that_the_model_cannot_explain_are_refused_by_well():
     values = plumes.data() + 8 * (plumes.POINTS["well"] == "W200")
     with pytest.raises(gw.InversionError, match=r"(?s)cannot explain.*W200.*allow_misfit"):
         gw.invert(one_sided(values=values.to_numpy()), draws=300, **QUIET)
+    result = gw.invert(one_sided(values=values.to_numpy()), allow_misfit=True, draws=500, **QUIET)
+    assert not result["checks"]["passed"].sel(check="misfit")
 
 
 def failing_above(limit):
@@ -162,7 +177,7 @@ def test_a_posterior_that_presses_on_failing_runs_is_reported():
 
 def logged(mass, velocity, offset, points):
     with open(os.environ["RUN_LOG"], "a") as log:
-        log.write(f"{mass!r}\n")
+        log.write(f"{mass},{velocity},{offset}\n")
     if len(Path(os.environ["RUN_LOG"]).read_text().split()) == int(os.environ.get("HANG_AT", 0)):
         time.sleep(300)
     return plumes.slug(mass, velocity, offset, points)
@@ -190,30 +205,34 @@ def test_a_killed_job_resumes_without_repeating_a_finished_run(tmp_path, monkeyp
 
     result = gw.invert(one_sided(plumes.simulator(logged)), store=tmp_path, draws=500, **QUIET)
     made = log.read_text().split()
-    # Only the run that was cut short starts twice.
-    assert len(made) - 1 == len(set(made)) == result.attrs["simulator_runs"]
+    # Only the run that was cut short starts twice, and up to three that verify the store.
+    assert len(made) - 1 == result.attrs["simulator_runs"] <= len(set(made)) + 3
     assert_matches_quadrature(result)
 
 
 def test_runs_go_to_a_local_dask_cluster(tmp_path):
     from distributed import Client
 
-    here, slug = os.getpid(), plumes.slug
+    slug, log = plumes.slug, tmp_path / "log"
 
     def remote(mass, velocity, offset, points):
-        assert os.getpid() != here
+        with open(log, "a") as processes:
+            processes.write(f"{os.getpid()}\n")
         return slug(mass, velocity, offset, points)
 
     with Client(
         n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
     ) as client:
         result = gw.invert(one_sided(plumes.simulator(remote)), executor=client, draws=500, **QUIET)
-    assert result.attrs["failed_runs"] == 0
+    assert log.read_text().split().count(str(os.getpid())) <= 3  # the workers' reference
     assert_matches_quadrature(result)
 
 
-def test_a_step_method_samples_the_surrogate():
-    assert_matches_quadrature(gw.invert(one_sided(), sampler="isic", chains=2, **QUIET))
+@pytest.mark.parametrize("sampler", ["isic", "chsip"])
+def test_a_step_method_samples_the_surrogate(sampler):
+    result = gw.invert(one_sided(), sampler=sampler, chains=2, **QUIET)
+    assert "jumps_accepted" in result.sample_stats
+    assert_matches_quadrature(result)
 
 
 @pytest.mark.parametrize(
@@ -232,7 +251,6 @@ def test_unsupported_models_are_refused_by_name(mass, message):
         gw.invert()
 
 
-@pytest.mark.xdist_group("invert_hierarchical")
 def test_hierarchical_derived_priors_and_a_censored_heavy_tailed_likelihood():
     def two_slugs(masses, velocity, again, offset):
         return plumes.slug(masses.sum(), (velocity + again) / 3, offset, plumes.POINTS)
@@ -259,38 +277,139 @@ def test_hierarchical_derived_priors_and_a_censored_heavy_tailed_likelihood():
     assert result.posterior_predictive["c"].min() == 2.0
 
 
-@pytest.mark.xdist_group("three_zones")
-def test_three_zones_matches_the_reference_posterior():
-    reference = json.loads((DATA / "cases/three_zones/reference.json").read_text())["parameters"]
-    result = gw.invert(gw.cases.three_zones().model(), **QUIET)
+@pytest.mark.parametrize(("case", "most_runs"), [("three_zones", 200), ("six_zones", 350)])
+def test_the_worked_cases_match_their_reference_posteriors(case, most_runs):
+    reference = json.loads((DATA / f"cases/{case}/reference.json").read_text())["parameters"]
+    result = gw.invert(getattr(gw.cases, case)().model(), **QUIET)
     summary = az.summary(result, round_to="none").rename(lambda n: n.replace("[", "").strip("]"))
-    assert result.attrs["simulator_runs"] <= 500
+    assert result.attrs["simulator_runs"] <= most_runs
     for name, exact in reference.items():
         assert abs(summary["mean"][name] - exact["mean"]) < 0.2 * exact["sd"], name
         assert summary["sd"][name] == pytest.approx(exact["sd"], rel=0.2), name
 
 
-@pytest.mark.xdist_group("grid")
-def test_a_grid_too_coarse_for_the_data_is_refused():
-    aquifer = gw.Aquifer(
-        grid=gw.Grid(7, 14, 40.0), thickness=10, K=12, porosity=0.25, end=2000, steps=40,
-        longitudinal_dispersivity=20, transverse_dispersivity=5,
-        heads=gw.RegionalFlow(gradient=0.004, azimuth=90),
-        sources=[gw.Source(100, 140, rate=gw.Unknown("rate"), unit="kg/d", duration=gw.Unknown("T"),
-                           start=0, size=40)],
-    )  # fmt: skip
-    points = {"x": np.repeat([220, 340], 10), "y": 140, "time": np.tile(np.arange(1, 11) * 200, 2)}
-    simulator = aquifer.simulator(points)
+def linear(rates):
+    """Two suspects' unit responses."""
+    return np.exp(-0.1 * (np.arange(12)[:, None] - [4, 7]) ** 2) @ rates
 
-    def invert(refine):
-        exact = aquifer.simulator(points, refine=refine).run(rate=0.5, T=600)
-        with pm.Model():
-            c = simulator(rate=pm.LogNormal("rate", 0, 1), T=pm.Uniform("T", 100, 1500))
-            pm.Normal("c", c, 0.1, observed=pm.Data("data", exact))
-            return gw.invert(draws=500, **QUIET)
 
-    assert invert(1)["checks"]["passed"].sel(check="grid")
-    with pytest.raises(gw.InversionError, match=r"finer grid explains .* refine=") as error:
-        invert(4)
-    rate = error.value.result.posterior["rate"]
-    assert abs(rate.mean() - 0.5) > 2 * rate.std()
+def test_a_switch_gets_the_weight_of_its_exact_evidence():
+    responses, prior_on = linear(np.eye(2)), 0.4
+    values = linear([2.0, 0.15]) + 0.1 * np.random.default_rng(0).normal(size=12)
+    simulator = gw.Simulator(
+        lambda a, b: linear([a, b]), inputs={name: gw.Input(rate_of=name) for name in "ab"}
+    )
+    with pm.Model():
+        b = pm.Normal("b", 1, 0.5) * pm.Bernoulli("on", prior_on)
+        pm.Normal("c", simulator(a=pm.Normal("a", 2, 0.5), b=b), 0.1, observed=values)
+        result = gw.invert(draws=500, **QUIET)
+    off, on = (
+        chance * stats.multivariate_normal(G @ [2, 1], G @ G.T / 4 + np.eye(12) / 100).pdf(values)
+        for chance, G in ((1 - prior_on, responses * [1, 0]), (prior_on, responses))
+    )
+    assert 0.1 < on / (on + off) < 0.9
+    assert result.posterior["on"].mean() == pytest.approx(on / (on + off), abs=0.03)
+    assert result.attrs["log_evidence"] == pytest.approx(np.log(on + off), abs=0.1)
+
+
+def test_a_hard_constraint_cuts_the_posterior_where_it_should():
+    responses = linear(np.eye(2))
+    with pm.Model():
+        rates = pm.Uniform("rates", 0, 5, shape=2)
+        pm.Potential("inventory", pm.math.switch(rates.sum() < 3, 0, -np.inf))
+        pm.Normal("c", gw.Simulator(linear)(rates=rates), 0.1, observed=linear([2, 1]))
+        total = gw.invert(**QUIET).posterior["rates"].sum("rates_dim_0").to_numpy()
+    sd = 0.1 * np.sqrt(np.linalg.inv(responses.T @ responses).sum())
+    assert total.max() < 3
+    assert abs(total.mean() - (3 - sd * np.sqrt(2 / np.pi))) < 4 * az.mcse(total)
+
+
+def test_a_constraint_that_forbids_the_whole_prior_is_named():
+    with pm.Model(), pytest.raises(ValueError, match=r"pm\.Potential forbids"):
+        rates = pm.Uniform("rates", 0, 5, shape=2)
+        pm.Potential("inventory", pm.math.switch(rates.sum() < 0, 0, -np.inf))
+        pm.Normal("c", gw.Simulator(linear)(rates=rates), 0.1, observed=linear([2, 1]))
+        gw.invert(**QUIET)
+
+
+def test_a_posterior_keeps_the_heavy_tail_of_its_prior():
+    def saturating(capacity):
+        return np.multiply.outer(capacity, [1, 1]) / np.add.outer(capacity, [1, 3])
+
+    def signed(capacity):
+        return saturating(np.hypot(capacity, 1) + capacity)
+
+    with pm.Model():
+        c = gw.Simulator(signed)(capacity=pm.Cauchy("capacity", 0, 2))
+        pm.Normal("c", c, 0.15, observed=[0.95, 0.9])
+        draws = gw.invert(**QUIET).posterior["capacity"].to_numpy()
+    grid = stats.cauchy(0, 2).ppf(np.linspace(0, 1, 20_001)[1:-1])
+    exact = stats.norm(signed(grid), 0.15).pdf([0.95, 0.9]).prod(axis=1).cumsum()
+    for level in (0.05, 0.5, 0.95):
+        below = (draws < np.interp(level, exact / exact[-1], grid)).astype(float)
+        assert abs(below.mean() - level) < 4 * az.mcse(below)
+
+
+def decay(amount, rate):
+    return amount * np.exp(-rate * np.arange(10)) * (1 + np.sin(5 * rate * np.arange(10)) / 3)
+
+
+def decay_model(forward):
+    with pm.Model() as model:
+        c = forward(amount=pm.Uniform("amount", 1, 3), rate=pm.Uniform("rate", 0.05, 0.15))
+        pm.Normal("c", pm.Deterministic("named", c), 0.02, observed=decay(2, 0.1))
+    return model
+
+
+def test_named_predictions_are_kept_and_still_checked():
+    result = gw.invert(decay_model(gw.Simulator(decay)), draws=500, **QUIET)
+    np.testing.assert_allclose(
+        result.posterior["named"].mean(("chain", "draw")), decay(2, 0.1), 0.01
+    )
+    low = gw.Simulator(lambda amount, rate: 0.8 * decay(amount, rate))
+    bounds = {"amount": (1, 3), "rate": (0.05, 0.15)}
+    on_low = decay_model(gw.GP().fit(gw.run_design(low, bounds, 40, **QUIET)))
+    draws = result.posterior.to_dataset()
+    moved = xr.DataTree.from_dict({"posterior": draws.assign(amount=draws["amount"] / 0.8)})
+    assert not gw.check(moved, on_low, gw.Simulator(decay), **QUIET).table["passed"]["simulator"]
+
+
+def test_one_surrogate_object_serves_two_inversions_and_is_left_alone():
+    gp = gw.GP()
+    untouched = copy.deepcopy(vars(gp))
+    result = gw.invert(decay_model(gw.Simulator(decay)), surrogate=gp, draws=500, **QUIET)
+    assert result.posterior["amount"].mean() == pytest.approx(2, abs=0.005)
+    assert_matches_quadrature(gw.invert(one_sided(), surrogate=gp, draws=500, **QUIET))
+    assert vars(gp) == untouched
+
+
+def test_a_network_can_be_the_surrogate_that_is_checked():
+    sae = gw.SAE((16,), pretrain=False, steps=40)
+    result = gw.invert(one_sided(), surrogate=sae, draws=500, **QUIET)
+    assert isinstance(gw.load_surrogate(result), gw.SAE)
+    assert_matches_quadrature(result)
+
+
+def test_a_likelihood_in_a_potential_is_sampled_and_its_misfit_marked_as_not_checked():
+    with pm.Model():
+        c = gw.Simulator(decay)(amount=pm.Uniform("amount", 1, 3), rate=0.1)
+        pm.Potential("fit", pm.logp(pm.Normal.dist(c, 0.02), decay(2, 0.1)).sum())
+        result = gw.invert(draws=500, **QUIET)
+    assert result.posterior["amount"].mean() == pytest.approx(2, abs=0.005)
+    assert not result["checks"]["checked"].sel(check="misfit")
+
+
+@pytest.mark.parametrize(("steps", "passes"), [(1000, True), (1, False)])
+def test_a_solver_too_loose_for_the_data_fails_its_check(steps, passes):
+    def euler(steps):
+        return lambda amount, rate: amount * (1 - rate / steps) ** (steps * np.arange(10))
+
+    class Solver(gw.Simulator):
+        def tightened(self):
+            return gw.Simulator(euler(100 * steps))
+
+    with pm.Model():
+        c = Solver(euler(steps))(amount=pm.Uniform("amount", 1, 3), rate=pm.Uniform("rate", 0, 0.5))
+        pm.Normal("c", c, 0.02, observed=2 * np.exp(-0.2 * np.arange(10)))
+        with nullcontext() if passes else pytest.raises(gw.InversionError, match="Tighter solver"):
+            assert gw.invert(draws=500, **QUIET)["checks"]["passed"].sel(check="solver_tolerance")

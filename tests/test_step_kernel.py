@@ -14,7 +14,7 @@ from pymc_gwsource.steps.density import Density
 from pymc_gwsource.steps.frame import Frame, fit, n_terms, stack
 from pymc_gwsource.steps.isic import ISIC, tsallis_allowance
 from pymc_gwsource.steps.kernel import Kernel, Walker
-from pymc_gwsource.steps.loops import LOG, LOG_ODDS, PLAIN, _transform
+from pymc_gwsource.steps.loops import LOG, LOG_ODDS, PLAIN, transform
 
 
 def arbitrary_frame(rng, size, bending):
@@ -30,8 +30,8 @@ def test_compiled_whitening_is_invertible_and_equals_the_frame(seed, size, bendi
     frames = [arbitrary_frame(rng, size, m) for m in (size - 1, min(bending, size - 1))]
     stacked, x = stack(frames, np.ones(2)), 4 * rng.normal(size=size)
     z, back = np.empty((2, size))
-    _transform(stacked, 1, x, z, True)
-    _transform(stacked, 1, z, back, False)
+    transform(stacked, 1, x, z, True)
+    transform(stacked, 1, z, back, False)
     np.testing.assert_allclose(z, frames[1].whiten(x[None])[0], atol=1e-9)
     np.testing.assert_allclose(back, x, atol=1e-7)
 

@@ -14,6 +14,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
+from ..internals import jitted
 from .loops import LOG, LOG_ODDS, PLAIN
 
 Point = dict[str, np.ndarray]
@@ -132,8 +133,7 @@ class Density:
         return self._loops[loop](self.given, *arguments)
 
     def _bind(self, loop: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-        native: Any = getattr(self.function.vm, "jit_fn", None)
-        if not numba.extending.is_jitted(native) or len(self.function.input_storage) > 2:
+        if (native := jitted(self.function)) is None:
             # Another backend, or a graph with state of its own: run the same loop in Python.
             return partial(loop.py_func, lambda x, given: self(x))
         if "logp" not in self._loops:

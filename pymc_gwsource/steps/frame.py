@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from .loops import PLAIN, REACH
+from .loops import PLAIN, REACH, pull_back, transform
 
 #: Only this many leading coordinates may bend later ones, which bounds the cost of a move.
 MOST_BENDING = 10
@@ -66,6 +66,24 @@ class Frame:
     def whiten(self, x: np.ndarray) -> np.ndarray:
         u = (x - self.centre) @ self.inverse.T
         return (u - _terms(u, self.bends.shape[1]) @ self.bends.T) / self.widths
+
+    def point(self, z: np.ndarray) -> np.ndarray:
+        """The inverse of `whiten`, for one point."""
+        transform(self._alone, 0, z, x := np.empty(len(z)), False)
+        return x
+
+    def pull_back(self, z: np.ndarray, by_x: np.ndarray) -> np.ndarray:
+        """A gradient by ``point(z)`` as one by `z`."""
+        return pull_back(self._alone, z, by_x)
+
+    def remoteness(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """The squared distance of `x` from the centre, ignoring the bends, and its gradient."""
+        u = self.inverse @ (x - self.centre)
+        return u @ u, 2 * u @ self.inverse
+
+    @cached_property
+    def _alone(self) -> tuple[np.ndarray, ...]:
+        return stack([self], np.ones(1))
 
 
 def stack(frames: list[Frame], weights: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -114,7 +114,7 @@ def _redo(kinds: np.ndarray, x: np.ndarray) -> bool:
 
 
 @njit(cache=True, fastmath={"reassoc", "contract"})
-def _transform(frames: Any, k: int, source: np.ndarray, out: np.ndarray, whiten: bool) -> None:
+def transform(frames: Any, k: int, source: np.ndarray, out: np.ndarray, whiten: bool) -> None:
     """`Frame.whiten` of frame k for one point, or its inverse."""
     centre, axes, inverse, bends, widths = frames[:5]
     size, n_terms = len(source), bends.shape[2]
@@ -145,6 +145,36 @@ def _transform(frames: Any, k: int, source: np.ndarray, out: np.ndarray, whiten:
             out[i] = total
 
 
+@njit(cache=True, fastmath={"reassoc", "contract"})
+def pull_back(frames: Any, z: np.ndarray, by_x: np.ndarray) -> np.ndarray:
+    """`Frame.pull_back` of the first frame."""
+    centre, axes, inverse, bends, widths = frames[:5]
+    size = len(z)
+    x, near, by_u = np.empty(size), np.empty(size), np.empty(size)
+    transform(frames, np.int64(0), z, x, np.bool_(False))
+    for i in range(size):
+        u = by_u[i] = 0.0
+        for j in range(size):
+            u += inverse[0, i, j] * (x[j] - centre[0, j])
+            by_u[i] += by_x[j] * axes[0, j, i]
+        near[i] = min(max(u, -REACH), REACH)
+    for i in range(size - 1, -1, -1):
+        term = 1
+        for a in range(i):
+            if term == bends.shape[2]:
+                break
+            by_u[a] += by_u[i] * bends[0, i, term]
+            for b in range(a + 1):
+                slope = by_u[i] * bends[0, i, term + 1 + b]
+                if abs(near[a]) < REACH:
+                    by_u[a] += slope * near[b]
+                if abs(near[b]) < REACH:
+                    by_u[b] += slope * near[a]
+            term += a + 2
+        by_u[i] *= widths[0, i]
+    return by_u
+
+
 @njit(cache=True)
 def _log_jump_density(frames: Any, z: np.ndarray, log_slopes: np.ndarray) -> float:
     """Of the point whose coordinates in each frame are the rows of `z`, up to a constant."""
@@ -164,7 +194,7 @@ def _locate(frames: Any, x: np.ndarray, z: np.ndarray, log_slopes: np.ndarray) -
     undone = np.empty(len(x))
     for k in range(len(z)):
         log_slopes[k] = undo(frames[6][k], x, undone)
-        _transform(frames, k, undone, z[k], np.bool_(True))
+        transform(frames, k, undone, z[k], np.bool_(True))
 
 
 @njit(cache=True)
@@ -193,7 +223,7 @@ def walk(
     for n in range(len(steps)):
         k, y = which[n], np.empty(size)
         target = steps[n] if is_jump[n] else _shifted(z[k], radii[k], steps[n])
-        _transform(frames, k, target, y, np.bool_(False))
+        transform(frames, k, target, y, np.bool_(False))
         if _redo(frames[6][k], y):
             new, evaluations = logp(y, given), evaluations + 1
             _locate(frames, y, new_z, new_log_slopes)

@@ -28,11 +28,15 @@ class Focus(NamedTuple):
         centre: The predictions that best explain the data.
         noise: For each point, the error that would move the likelihood by about one unit.
         distance: For each run, its root mean square distance from `centre`, in `noise`.
+        bends: For each input, the size beyond which its prior has a heavy tail, or infinity.
+        earlier: The surrogate of the round before, from which training may go on.
     """
 
     centre: np.ndarray
     noise: np.ndarray
     distance: np.ndarray
+    bends: np.ndarray
+    earlier: "Surrogate"
 
 
 class Surrogate(ForwardModel):
@@ -67,7 +71,7 @@ class Surrogate(ForwardModel):
                 f"{type(self).__name__} trains on {MIN_RUNS} to {self.max_runs:,} successful "
                 f"runs, but runs holds {len(examples.x):,}. Change the size of the design."
             )
-        encoding = fit_encoding(examples.inputs, examples.x)
+        encoding = fit_encoding(examples.inputs, examples.x, focus.bends if focus else np.inf)
         features, rates = encode(np, encoding, examples.x, has_rates(encoding))
         weights = encoding | self._train(features, rates, examples, focus)
         if not all(np.isfinite(array).all() for array in weights.values()):

@@ -17,17 +17,21 @@ Weights = dict[str, np.ndarray]
 _SMALL_RATE = 1e-3
 
 
-def fit_encoding(inputs: Inputs, x: np.ndarray) -> Weights:
-    """The arrays that `encode` needs, from training inputs of shape (run, input)."""
+def fit_encoding(inputs: Inputs, x: np.ndarray, bends: np.ndarray | float) -> Weights:
+    """The arrays that `encode` needs, from training inputs of shape (run, input).
+
+    An input is taken by its logarithm beyond its element of `bends`, if not sooner.
+    """
     specs = [spec for spec in inputs.values() for _ in range(spec.size)]
     lowest, typical = x.min(axis=0), np.abs(x).mean(axis=0)
-    is_rate = np.array([spec.rate_of is not None for spec in specs]) & (typical > 0)
+    is_rate = np.array([spec.rate_of is not None for spec in specs])
     by_ratio = np.array([spec.positive for spec in specs]) & (lowest > 0)
     for column in np.flatnonzero((lowest > 0) & (x.max(axis=0) > 5 * lowest)):
         by_ratio[column] |= abs(skew(np.log(x[:, column]))) < skew(x[:, column]) - 0.5
     # asinh(x / bend) is a logarithm well above the bend and a line well below it. Unlike a
     # logarithm, it lets a sampler step past zero.
-    bend = np.where(by_ratio, lowest / 10, 1e3 * np.abs(x).max(axis=0) + 1e-300)
+    bend = np.where(by_ratio, lowest / 10, np.minimum(1e3 * np.abs(x).max(axis=0), bends) + 1e-300)
+    typical[typical == 0] = 1  # a source that is switched off in every run
     identity = np.eye(x.shape[1])
     weights = {
         "to_others": identity[:, ~is_rate] / bend[~is_rate],

@@ -128,8 +128,9 @@ class GP(Surrogate):
         self, features: np.ndarray, rates: Any, examples: Examples, focus: Focus | None
     ) -> Weights:
         y = examples.y
+        # A surrogate that follows a search is refitted every round, from where it stood.
+        self._tuned = dict(focus.earlier._tuned) if focus and isinstance(focus.earlier, GP) else {}
         if focus is None:
-            self._tuned = {}
             noise = np.clip(
                 small_values(examples.points, y) / 3, 1e-300, y.std(axis=0) / 10 + 1e-300
             )
@@ -162,7 +163,6 @@ class GP(Surrogate):
         kept = slice(max(1, min(_MAX_COMPONENTS, int((sizes > 1e-9 * sizes[0]).sum()))))
         z, basis = (left * sizes)[:, kept], right[kept] * unit
 
-        # A surrogate that follows a search is refitted every round, from where it stood.
         start = self._tuned.get(bend_in_noise)
         rows = _tuning_rows(training.remoteness)
         theta = self._tuned[bend_in_noise] = minimize(

@@ -1,98 +1,85 @@
-"""The surrogate method, as `gw.invert` calls it."""
+"""The surrogate method, as `gw.invert` calls it: its options, and the first runs."""
 
-import copy
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from ...runs.dataset import input_variables
 from ...steps.chsip import CHSIP
 from ...steps.isic import ISIC
 from ...surrogates.base import MIN_RUNS, Surrogate
 from ...surrogates.files import KINDS
 from ..cut_model import CutModel
 from ..ledger import Ledger
-from ..method import InversionError, Posterior, Sketch, Task
-from .learning import Learner
-from .rounds import Rounds
+from ..method import InversionError, Task
+from .constants import BATCH, FEWEST_FIRST_RUNS, FIRST_RUNS_PER_INPUT
+from .knowledge import Knowledge
+from .phases import Plan, SurrogateFit, examples_of
+from .stand_in import StandIns
+from .step_sampling import StepMaker
 
 MAX_INPUTS, MAX_POINTS = 200, 20_000
-# The modes are already found, so the step methods need no search of their own.
-_SAMPLERS = {"nuts": None, "isic": partial(ISIC, walkers=1), "chsip": partial(CHSIP, walkers=1)}
+_STEPS = {"nuts": None, "isic": ISIC, "chsip": CHSIP}
 
 
 class SurrogateMethod:
-    def __init__(self, task: Task, surrogate: Any, sampler: Any) -> None:
-        self.task = task
-        self.step = _choose("sampler", sampler, _SAMPLERS) if isinstance(sampler, str) else sampler
-        if isinstance(surrogate, str):
-            surrogate = _choose("surrogate", surrogate, {k.lower(): v for k, v in KINDS.items()})
-        self.surrogate = surrogate() if isinstance(surrogate, type) else copy.copy(surrogate)
-        assert isinstance(self.surrogate, Surrogate)
+    """All settings of the switches share its runs, its graphs and its latest guide."""
+
+    def __init__(
+        self, task: Task, surrogate: str | Surrogate | type[Surrogate], sampler: str | StepMaker
+    ) -> None:
         if task.design.shape[1] > MAX_INPUTS:
             raise ValueError(
                 f"The simulator has {task.design.shape[1]} input values, and the surrogate method "
                 f"takes up to {MAX_INPUTS}. Leave method= and surrogate= out."
             )
-        self.varying = int((np.ptp(task.design, axis=0) > 0).sum())
-        self.batch = max(6, self.varying // 2) if task.batch_size is None else task.batch_size
-        if task.ledger.max_runs < MIN_RUNS or self.batch < 4:
+        varying = int((np.ptp(task.design, axis=0) > 0).sum())
+        batch = max(BATCH, varying // 2) if task.batch_size is None else task.batch_size
+        if task.ledger.max_runs < MIN_RUNS or batch < 4:
             raise ValueError(
-                f"max_runs is {task.ledger.max_runs} and batch_size {self.batch}. Give at least "
+                f"max_runs is {task.ledger.max_runs} and batch_size {batch}. Give at least "
                 f"{MIN_RUNS} and 4; an answer seldom takes under 70 runs, since its check alone "
                 "takes 40."
             )
+        first_runs = max(FEWEST_FIRST_RUNS, FIRST_RUNS_PER_INPUT * varying)
+        self._task, self._stand_ins = task, StandIns()
+        self._plan = Plan(_surrogate(surrogate), _step(sampler, varying), batch, first_runs)
+        self._fits: list[SurrogateFit] = []
 
-    def start(self, cut: CutModel) -> "SurrogateFit":
-        _first_runs(self.task.ledger, self.task.design, max(12, 4 * self.varying))
-        return SurrogateFit(self, Learner(cut, self.task.ledger.runner, self.task.rng))
-
-
-class SurrogateFit:
-    def __init__(self, method: SurrogateMethod, learner: Learner) -> None:
-        self.method, self.learner = method, learner
-
-    def survey(self, floor: float) -> Sketch:
-        mode = self.learner.modes[0]
-        return Sketch(mode.centre, mode.predictions, self._jacobian, mode.log_mass)
-
-    def _jacobian(self) -> np.ndarray:
-        learner = self.learner
-        steps = 1e-4 * np.diag(learner.scale)
-        up, down = (
-            learner.guide.predict(learner.cut.inputs_at(learner.modes[0].centre + side * steps))
-            for side in (1, -1)
-        )
-        return (up - down).T / (2 * np.diag(steps))
-
-    def glance(self) -> Posterior:
-        raise NotImplementedError
-
-    def sample(self) -> Posterior:
-        method, task = self.method, self.method.task
-        outcome = Rounds(
-            self.learner, task.ledger, method.batch, method.surrogate,
-            step=method.step, draws=task.draws or 1000, chains=task.chains,
-        ).run()  # fmt: skip
-        draws, surrogate = outcome.draws, outcome.surrogate
-        tested = np.reshape([run.inputs for run in outcome.runs], (-1, outcome.x.shape[-1]))
-        checked = xr.Dataset(input_variables(surrogate.inputs, tested, ("run",)))
-        return Posterior(
-            draws.u,
-            surrogate.predict(outcome.x).reshape(*draws.mode.shape, -1),
-            draws.stats.assign(mode=(("chain", "draw"), draws.mode)),
-            outcome.verdicts,
-            np.nan,
-            groups={
-                "surrogate": surrogate.to_dataset(),
-                "check_runs": checked.assign(log_weight=("run", outcome.log_weights)),
-            },
-        )
+    def start(self, cut: CutModel) -> SurrogateFit:
+        task = self._task
+        if cut.size > MAX_POINTS:
+            raise ValueError(
+                f"The simulator gives {cut.size:,} values, and the surrogate method takes up to "
+                f"{MAX_POINTS:,}. Thin or average the samples."
+            )
+        if not self._fits:
+            task.ledger.doing = "prior"
+            _first_runs(task.ledger, task.design, self._plan.first_runs)
+        task.ledger.doing = "search"
+        examples, earlier = examples_of(task.ledger.runner), [fit.known for fit in self._fits]
+        known = Knowledge.first(cut, self._stand_ins, examples, earlier, task.rng)
+        self._fits.append(SurrogateFit(task, self._plan, known))
+        return self._fits[-1]
 
 
-def _choose(what: str, name: str, options: dict[str, Any]) -> Any:
+def _surrogate(given: str | Surrogate | type[Surrogate]) -> Surrogate:
+    if isinstance(given, str):
+        given = _choose("surrogate", given, {name.lower(): kind for name, kind in KINDS.items()})
+    if not isinstance(made := given() if isinstance(given, type) else given, Surrogate):
+        raise TypeError(f"surrogate is {given!r}. Give a name, or an object such as gw.DCN().")
+    return made
+
+
+def _step(given: str | StepMaker, unknowns: int) -> StepMaker | None:
+    if not isinstance(given, str):
+        return given
+    # The modes are found and whitened already, so the steps need no search and few moves.
+    step = _choose("sampler", given, _STEPS)
+    return partial(step, walkers=1, moves=max(8, 2 * unknowns)) if step else None
+
+
+def _choose[T](what: str, name: str, options: Mapping[str, T]) -> T:
     if name.lower() not in options:
         raise ValueError(f"{what} is {name!r}. Choose one of {list(options)}.")
     return options[name.lower()]
