@@ -20,7 +20,7 @@ from ..layers import Layers
 from ..prepared import Description, PreparedDeck
 from ..programs import RunSettings, check_balance, find_program, run_program
 from ..screens import Saved
-from ..sources import HELD, LOADING, Schedule, bind_sources
+from ..sources import HELD, LOADING, BoundSource, Schedule, bind_sources
 from ..units import DeckUnits
 from .binary import renumbered
 from .flow_sources import ADVICE, SavedFlow, last_words, mapped_arrays
@@ -29,6 +29,7 @@ from .sink_source import SinkSource, type_of
 from .transport_model import Period, TransportModel
 
 _LABELS = {"sec": "s", "hr": "h", "mete": "m", "metr": "m", "minu": "min", "seco": "s"}
+_BUDGET_ROW = re.compile(r"(?m)^ +(\S[^:\n]*): +(\S+) +(?:[a-z]\S* +)?([-\dn]\S*)")
 #: Particle methods do not conserve mass, so only a gross error marks a failed run.
 _PARTICLE_IMBALANCE = 0.15
 
@@ -61,8 +62,8 @@ class Mt3dArrays:
 
 class Outcome(NamedTuple):
     concentrations: Saved
-    #: At each of its times, by term of the budget: all the mass that came, and that went.
-    budgets: list[dict[str, tuple[float, float]]]
+    #: As printed at each of its times.
+    budgets: list[str]
     heads: Saved | None
 
 
@@ -145,10 +146,8 @@ class PreparedMt3d(PreparedDeck):
         return result
 
     def _check(self, outcome: Outcome, schedules: list[Schedule]) -> None:
-        budget, limit = (
-            outcome.budgets[-1],
-            _PARTICLE_IMBALANCE if self.model.has_particles else 0.01,
-        )
+        budget = _terms(outcome.budgets[-1])
+        limit = _PARTICLE_IMBALANCE if self.model.has_particles else 0.01
         negligible = 1e-8 * outcome.concentrations.highest() * self.grid.volume.sum()
         came, went = budget.get("[total]", (np.nan, np.nan))
         check_balance("MT3D", "mass", came, went, negligible, limit)
@@ -164,26 +163,24 @@ class PreparedMt3d(PreparedDeck):
     def _released(
         self, values: Values, schedules: list[Schedule], settings: RunSettings
     ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        def budgets(
-            schedules: list[Schedule],
-        ) -> tuple[np.ndarray, list[dict[str, tuple[float, float]]]]:
+        def budgets(schedules: list[Schedule]) -> tuple[np.ndarray, list[str]]:
             with self.solved(self.arrays.evaluate(values), values, schedules, settings) as outcome:
                 self._check(outcome, schedules)
                 return np.r_[0, outcome.concentrations.times], outcome.budgets
 
-        def total(budgets: list[dict[str, tuple[float, float]]], index: int) -> np.ndarray:
-            source = self.sources[index]
-            came, went = np.array([(0, 0), *(b.get(type_of(source)[1], (0, 0)) for b in budgets)]).T
+        def total(budgets: list[str], source: BoundSource) -> np.ndarray:
+            rows = [_terms(budget).get(type_of(source)[1], (0, 0)) for budget in budgets]
+            came, went = np.array([(0, 0), *rows]).T
             return came - went if source.kind == HELD else came
 
         (times, together), totals = budgets(schedules), {}
         for index, source in enumerate(self.sources):
             if source.kind != LOADING and self._ssm:
-                released = total(together, index)
+                released = total(together, source)
                 if self._ssm.shares_term(source):
                     without = list(schedules)
                     without[index] = schedules[index]._replace(values=0 * schedules[index].values)
-                    released = released - total(budgets(without)[1], index)
+                    released = released - total(budgets(without)[1], source)
                 totals[index] = times, released
         return totals
 
@@ -252,25 +249,23 @@ class PreparedMt3d(PreparedDeck):
             folder / f"MT3D{self.model.species + 1:03}.UCN", self.model, self.grid
         )
 
-    def _budgets(self, folder: Path, strictness: float) -> list[dict[str, tuple[float, float]]]:
+    def _budgets(self, folder: Path, strictness: float) -> list[str]:
         listing = (folder / LISTING).read_text("latin-1").lower()
         # MT3D goes on in silence if the last transport step of a flow step does not converge.
         outer, inner, *_ = self.model.iterations
-        if strictness == 1 and re.search(rf"\b{outer * inner:.0f} total iterations", listing):
+        if strictness == 1 and f" {outer * inner:.0f} total iterations" in listing:
             raise SimulationError(
                 f"MT3D did not converge: a step used all {outer * inner:.0f} iterations of its GCG "
                 "solver. Allow it more."
             )
-        pattern = re.compile(r"(?m)^ +([^:\n]+): +(\S+) +(?:[a-z]\S* +)?([-\dn]\S*)")
-        tables = listing.split("mass budgets at end")[1:][self.model.species :: self.model.count]
-        return [
-            {term: (_size(came), _size(went)) for term, came, went in pattern.findall(table[:4000])}
-            for table in tables
-        ]
+        return listing.split("mass budgets at end")[1:][self.model.species :: self.model.count]
 
 
-def _size(word: str) -> float:
-    return np.nan if (value := number(word)) is None else abs(value)
+def _terms(budget: str) -> dict[str, tuple[float, float]]:
+    """By term of a printed budget: all the mass that came, and that went."""
+    rows = _BUDGET_ROW.findall(budget.partition("net (in - out)")[0])
+    sizes = np.abs(np.array([list(map(number, row[1:])) for row in rows], float))
+    return {row[0]: (came, went) for row, (came, went) in zip(rows, sizes.tolist(), strict=True)}
 
 
 def read_concentrations(file: Path, model: TransportModel, grid: Layers) -> Saved:

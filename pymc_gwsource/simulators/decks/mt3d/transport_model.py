@@ -188,7 +188,7 @@ class TransportModel:
         }
         sizes = f"{self._sizes[:30]}{len(periods):10}{self._sizes[40:]}"
         name = self.packages["btn"].file
-        files[name] = files[name].replace(*(s.encode("latin-1") for s in (self._sizes, sizes)), 1)
+        files[name] = files[name].replace(self._sizes.encode("latin-1"), sizes.encode("latin-1"), 1)
         if strictness != 1:
             (outer, inner, *method), (relaxation, closure, _) = self.iterations, self.closure
             closure = max(closure * strictness, min(closure, 1e-7))  # single precision's limit
