@@ -10,9 +10,8 @@ from pathlib import Path
 
 import arviz as az
 import numpy as np
-import pymc as pm
 from engines import large_site
-from reference import NAMES, as_matrix, reference
+from reference import NAMES, as_matrix, errors, reference
 from scipy.ndimage import gaussian_filter
 
 import pymc_gwsource as gw
@@ -24,16 +23,16 @@ def accuracy(seeds=range(100, 160)):
     sys.path.append(str(TESTS))
     from aquifer_sites import gradient_error, unknown_site
 
-    errors = []
+    worst = []
     for seed in seeds:
         aquifer, points, values = unknown_site(seed)
         simulator = aquifer.simulator(points, refine=2 if seed % 7 == 0 else 1)
         rng = np.random.default_rng(seed)
         cotangents = rng.normal(size=(3, len(points)))
         gradients = simulator.linearise(**values).pullback(cotangents)
-        errors.append((*gradient_error(simulator, values, gradients, cotangents, rng), seed))
-    print(f"Worst input of each of {len(errors)} sites, against central differences:")
-    print(f"median {np.median([error for error, *_ in errors]):.1e}; largest {sorted(errors)[-3:]}")
+        worst.append((*gradient_error(simulator, values, gradients, cotangents, rng), seed))
+    print(f"Worst input of each of {len(worst)} sites, against central differences:")
+    print(f"median {np.median([error for error, *_ in worst]):.1e}; largest {sorted(worst)[-3:]}")
 
 
 def cpu_seconds(job):
@@ -109,11 +108,24 @@ def jumps():
 
 
 def nuts():
-    """Plain `pm.sample` on the simulator, against the reference posterior."""
-    case, start = gw.cases.three_zones(), time.process_time()
-    result = pm.sample(600, chains=2, cores=1, model=case.model(), random_seed=0, progressbar=False)
-    print(f"{time.process_time() - start:.0f} CPU s; {case.simulator.failures} failed runs")
-    print(result["sample_stats"].to_dataset()[["n_steps", "diverging"]].mean().to_pandas())
+    """NUTS on the simulator, beside three samplers on each surrogate and against the reference."""
+    case = gw.cases.three_zones()
+    runs = gw.run_design(case.simulator, case.bounds, n=500, random_seed=0)
+    fitted, _ = gw.compare_surrogates(runs, {"GP": gw.GP(), "DCN": gw.DCN(), "SAE": gw.SAE()})
+    nuts = {"adaptation": "low_rank", "max_treedepth": 6, "target_accept": 0.9}
+    options = {"nuts_sampler": "nutpie", "nuts": nuts, "tune": 400, "draws": 2200}
+    results, table = gw.compare_samplers(
+        {name: case.model(surrogate) for name, surrogate in fitted.items()},
+        {"ISIC": "ISIC", "CHSIP": "CHSIP", "NUTS": ("NUTS", options)},
+        baseline=(case.model(), options),
+        chains=2,
+        random_seed=0,
+    )
+    table[["mean_from_reference", "sd_from_reference"]] = [
+        errors("three_zones", as_matrix(results[label]["posterior"])) for label in table.index
+    ]
+    print(table.to_string(), f"\n{case.simulator.failures} runs failed")
+    result = results["NUTS on the simulator"]
     draws, exact = as_matrix(result["posterior"]), reference("three_zones")
     ess = az.ess(result["posterior"].to_dataset())
     ess = np.hstack([ess[name] for name in NAMES])

@@ -1,6 +1,10 @@
 """The built-in engine as a differentiable Op."""
 
+import json
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -51,6 +55,20 @@ def test_chains_on_two_cores_outlive_failed_runs(half_normal, sampler):
     assert divergences > 0
     if sampler == "nutpie":  # its chains are threads of this process
         assert simulator.failures - before >= divergences
+
+
+def test_nuts_on_the_three_zones_simulator_finds_the_reference_posterior():
+    nuts = {"adaptation": "low_rank", "max_treedepth": 4}
+    result = pm.sample(
+        150, tune=120, chains=1, model=gw.cases.three_zones().model(), nuts=nuts, **QUIET
+    )
+    names = ("K", "P", "aL", "aT")
+    draws = np.hstack([result["posterior"][name].to_numpy().reshape(150, -1) for name in names])
+    file = Path(__file__).parent / "data/cases/three_zones/reference.json"
+    exact = pd.DataFrame(json.loads(file.read_text())["parameters"]).T
+    # 3.5 Monte Carlo errors, at an ESS of 50.
+    np.testing.assert_allclose((draws.mean(axis=0) - exact["mean"]) / exact["sd"], 0, atol=0.5)
+    np.testing.assert_allclose(draws.std(axis=0) / exact["sd"], 1, atol=0.35)
 
 
 def test_a_failed_run_is_counted_and_says_why():

@@ -2,12 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 import pymc_gwsource as gw
+
+from ..forward import ForwardModel
+from ..simulators.aquifer import Aquifer, AquiferSimulator
+from ..site.features import FixedHead
+
+if TYPE_CHECKING:
+    import pymc as pm
 
 _DATA = Path(__file__).parent / "data"
 _PERIOD_ENDS = 91.25 * np.arange(9)
@@ -27,8 +34,8 @@ class Case:
         published: The measurements that the paper prints, if it does.
     """
 
-    aquifer: Any
-    simulator: Any
+    aquifer: Aquifer
+    simulator: AquiferSimulator
     observations: pd.DataFrame
     priors: pd.DataFrame
     truth: dict[str, Any]
@@ -41,7 +48,9 @@ class Case:
             name: (self._prior(name, "lower"), self._prior(name, "upper")) for name in self.truth
         }
 
-    def model(self, forward: Any = None, observations: pd.DataFrame | None = None) -> Any:
+    def model(
+        self, forward: ForwardModel | None = None, observations: pd.DataFrame | None = None
+    ) -> "pm.Model":
         """The PyMC model: the priors, and normal errors of known size.
 
         Args:
@@ -95,7 +104,9 @@ def six_zones(engine: str = "builtin", **options: Any) -> Case:
     return _case("six_zones", 425.0, heads, 1e-4, engine=engine, **options)
 
 
-def _case(name: str, source_x: float, heads: Any, specific_storage: float, **options: Any) -> Case:
+def _case(
+    name: str, source_x: float, heads: list[FixedHead], specific_storage: float, **options: Any
+) -> Case:
     folder = _DATA / name
     zones = np.loadtxt(folder / "zones.csv", delimiter=",", dtype=int)
     source = gw.Source(

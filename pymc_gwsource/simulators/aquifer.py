@@ -1,8 +1,8 @@
 """`gw.Aquifer`, and the simulator that it gives."""
 
 from dataclasses import dataclass
-from os import PathLike
-from typing import Any, Self
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,9 @@ from .gradient import Linearisation
 from .linearisation import AquiferLinearisation
 from .mf6_process import find_mf6, mf6_version
 from .mf6_twin import export_twin, run_twin
+
+if TYPE_CHECKING:
+    from flopy.mf6 import MFSimulation
 
 ENGINES = ("builtin", "modflow6")
 # Raise it when the discrete equations change, so that stores of older runs are refused.
@@ -83,7 +86,7 @@ class Aquifer(Site):
         """
         return AquiferSimulator(self, points, engine, refine, mf6, timeout)
 
-    def to_flopy(self, folder: str | PathLike[str], /, **numbers: Any) -> Any:
+    def to_flopy(self, folder: str | PathLike[str], /, **numbers: ArrayLike) -> "MFSimulation":
         """The site, with these values for its unknowns, as a `flopy.mf6.MFSimulation`.
 
         Nothing is put in `folder` until its ``write_simulation`` is called.
@@ -101,12 +104,19 @@ class AquiferSimulator(BaseSimulator):
     failures = 0
 
     def __init__(
-        self, aquifer: Aquifer, points: Any, engine: str, refine: int, mf6: Any, timeout: float
+        self,
+        aquifer: Aquifer,
+        points: Any,
+        engine: str,
+        refine: int,
+        mf6: str | PathLike[str] | None,
+        timeout: float,
     ) -> None:
         if engine not in ENGINES:
             raise ValueError(f"engine must be one of {ENGINES}, not {engine!r}.")
         self.aquifer, self.engine, self.refine = aquifer, engine, refine
-        self.mf6, self.timeout = find_mf6(mf6) if engine == "modflow6" else mf6, timeout
+        self.mf6 = find_mf6(mf6) if engine == "modflow6" else fspath(mf6 or "mf6")
+        self.timeout = timeout
         self.clock, self.concentration_unit = aquifer.clock, aquifer.concentration_unit
         self.length_unit, self.mass_unit = aquifer.length_unit, aquifer.mass_unit
         self.inputs = inputs_of(aquifer.all_slots())
@@ -162,7 +172,7 @@ class AquiferSimulator(BaseSimulator):
         except ValueError:  # past the limit on cells or steps
             return None
 
-    def refinement_error(self, by: int = 3, /, **numbers: Any) -> pd.DataFrame:
+    def refinement_error(self, by: int = 3, /, **numbers: ArrayLike) -> pd.DataFrame:
         """How far each prediction moves when cells and time steps are `by` times smaller.
 
         Returns:
@@ -179,18 +189,18 @@ class AquiferSimulator(BaseSimulator):
             scale[heads] = np.ptp(table.loc[heads, ["value", "refined"]].to_numpy())
         return table.assign(change=change, relative=change.abs() / scale.where(scale > 0, 1.0))
 
-    def mass_balance(self, /, **numbers: Any) -> pd.Series:
+    def mass_balance(self, /, **numbers: ArrayLike) -> pd.Series:
         """The built-in engine's solute budget in `mass_unit`. Gains are positive; it sums to 0."""
         solution, mass = self._account(self.checked(numbers))
         return pd.Series(solution.budget * mass, BUDGET, name=self.mass_unit)
 
-    def to_flopy(self, folder: str | PathLike[str], /, **numbers: Any) -> Any:
+    def to_flopy(self, folder: str | PathLike[str], /, **numbers: ArrayLike) -> "MFSimulation":
         """As `gw.Aquifer.to_flopy`, with this simulator's refinement."""
         problem = self._discrete.problem(self.checked(numbers))
         tolerance = self.tolerance * (concentration_scale(problem) or 1.0)
         return export_twin(problem, self.aquifer, folder, self.mf6, tolerance)
 
-    def releases(self, /, **numbers: Any) -> dict[str, Release]:
+    def releases(self, /, **numbers: ArrayLike) -> dict[str, Release]:
         values, site, discrete = self.checked(numbers), self.aquifer, self._discrete
         if discrete.holding:
             solution, mass = self._account(values)

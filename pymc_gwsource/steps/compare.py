@@ -64,7 +64,7 @@ def compare_samplers(
     random_seed: int | None = None,
     reference: xr.DataTree | xr.Dataset | None = None,
     truth: Mapping[str, ArrayLike] | None = None,
-    baseline: pm.Model | None = None,
+    baseline: pm.Model | tuple[pm.Model, dict[str, Any]] | None = None,
     **sample_kwargs: Any,
 ) -> Comparison:
     """Sample `model` with each of `samplers`, one after another.
@@ -84,7 +84,8 @@ def compare_samplers(
         reference: Draws from a trusted posterior.
         truth: The true value of some variables.
         baseline: The model on the simulator itself, which must have a gradient. NUTS samples it
-            first, and if that converges its draws are the default `reference`.
+            first, and if that converges its draws are the default `reference`. A pair
+            ``(model, dict)`` gives it its own arguments.
         **sample_kwargs: Passed to ``pm.sample``, such as ``tune``. SMC does not get them.
 
     Returns:
@@ -95,7 +96,8 @@ def compare_samplers(
     if baseline is not None:
         if plans.pop(BASELINE, None):
             raise ValueError(f"{BASELINE!r} is the baseline's label. Give the other one another.")
-        plans = {BASELINE: _Plan(baseline, "NUTS", {})} | plans
+        exact, own = baseline if isinstance(baseline, tuple) else (baseline, {})
+        plans = {BASELINE: _Plan(exact, "NUTS", own)} | plans
     shared = {"draws": draws, "chains": chains, "cores": cores, "random_seed": random_seed}
     if min(plan.options.get("chains", chains) for plan in plans.values()) < 2:
         raise ValueError("chains must be 2 or more, because R-hat compares chains.")

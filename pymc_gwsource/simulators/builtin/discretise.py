@@ -1,4 +1,4 @@
-"""From a problem's physical properties to the coefficients of the equations, and back."""
+"""From a problem's physical properties to the coefficients of the equations."""
 
 from functools import lru_cache
 from typing import NamedTuple

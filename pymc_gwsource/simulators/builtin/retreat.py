@@ -14,9 +14,10 @@ from .chain_rule import (
     pull_held,
     pull_stresses,
 )
+from .cholesky import Factor
 from .discretise import Equations
 from .flow import Flow, update_faces
-from .layout import add, copy, entry_point, fill, inner, kernel, source_digest
+from .layout import add, copy, entry_point, inner, kernel, source_digest
 from .march import SOURCE, Schedule, Solution, Tape
 from .solve import SLOW, Solver, factor_incompletely, iteration_for
 from .transport import Transport, apply_stresses, follow_flow, hold
@@ -77,6 +78,50 @@ def _guess(t: Transport, recent: np.ndarray, age: int) -> None:
         adjoint[i], older[i], old[i] = guess * t.free[i], old[i], now
 
 
+@kernel
+def _pull_transport(
+    equations: Equations,
+    transposed: Transposed,
+    worth: Worth,
+    k: int,
+    step: int,
+    c: np.ndarray,
+    old: np.ndarray,
+    adjoint: np.ndarray,
+    carried: np.ndarray,
+) -> None:
+    """Credit a step's coefficients, and set the worth `carried` to the step before."""
+    flow, t, x, y = equations
+    pull_fluxes(x, worth.x, k, transposed.by_x.carried, y.gradient, c, adjoint, t.width)
+    pull_fluxes(y, worth.y, k, transposed.by_y.carried, x.gradient, c, adjoint, t.width)
+    pull_cells(t, worth.cells, k, c, old, adjoint)
+    pull_stresses(t, flow, worth, k, step, c, adjoint)
+    for i in inner(c, t.width):
+        carried[i] = adjoint[i] * (t.storage[i] + t.shrinkage[i] * flow.released[i])
+
+
+@kernel
+def _pull_field(
+    equations: Equations,
+    factor: Factor,
+    worth: Worth,
+    k: int,
+    step: int,
+    old: np.ndarray,
+    adjoint: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Carry all that the present flow field is worth back through the flow equations."""
+    flow, t, x, y = equations
+    fall, released, water = scratch[0], scratch[1], scratch[2]
+    for i in inner(old, t.width):
+        of_capacity = adjoint[i] * old[i] if step else 0.0
+        released[i] = of_capacity * t.shrinkage[i]
+        worth.cells.shrinkage[k, i] += of_capacity * flow.released[i]
+    pull_dispersion(t, x, y, worth, k, scratch[3:])
+    pull_flow(flow, factor, worth, k, step, fall, released, water)
+
+
 @entry_point
 def retreat(
     equations: Equations,
@@ -97,8 +142,7 @@ def retreat(
     The flow's adjoint is solved in step 0, and in the steps that `schedule` marks as stressed.
     """
     flow, t, x, y = equations
-    fall, released, water, spare = scratch[0], scratch[1], scratch[2], scratch[3:]
-    slowest = 0
+    fall, spare, slowest = scratch[0], scratch[1], 0
     for step in range(last, tape.first if tape.first else -1, -1):
         new_field = step == last or schedule.stressed[step + 1]
         if new_field:
@@ -107,7 +151,7 @@ def retreat(
         c, old = tape.concentration[step - tape.first], tape.concentration[step - tape.first - 1]
         if step:
             apply_stresses(t, flow, step)
-            hold(t, x, y, step, spare[0], exchange)
+            hold(t, x, y, step, spare, exchange)
             if step == last or schedule.switched[step + 1] or (new_field and slowest > SLOW):
                 factor_incompletely(t, x, y, solver.lu, -1.0)
             linearise(t, transposed, c)
@@ -123,25 +167,14 @@ def retreat(
                     return step
                 slowest = max(iterations, slowest)
                 rows.age[k] += 1
-                pull_fluxes(x, worth.x, k, transposed.by_x.carried, y.gradient, c, adjoint, t.width)
-                pull_fluxes(y, worth.y, k, transposed.by_y.carried, x.gradient, c, adjoint, t.width)
-                pull_cells(t, worth.cells, k, c, old, adjoint)
-                pull_stresses(t, flow, worth, k, step, c, adjoint)
+                _pull_transport(equations, transposed, worth, k, step, c, old, adjoint, carried)
                 if t.held.cells.size:
-                    transposed_imbalance(transposed, adjoint, solver.change)
-                    added = solution.added[step]
-                    pull_held(t, x, y, worth, k, step, c, adjoint, solver.change, exchange, added)
+                    left, added = solver.change, solution.added[step]
+                    transposed_imbalance(transposed, adjoint, left)
+                    pull_held(t, x, y, worth, k, step, c, adjoint, left, exchange, added)
                 if rows.summed.shape[1]:
                     add(rows.summed[k, rows.interval[step]], np.float64(1), adjoint)
-                for i in inner(c, t.width):
-                    carried[i] = adjoint[i] * (t.storage[i] + t.shrinkage[i] * flow.released[i])
             if step == 0 or schedule.stressed[step]:
-                fill(released, 0.0)
-                if step:
-                    for i in inner(c, t.width):
-                        released[i] = adjoint[i] * old[i] * t.shrinkage[i]
-                        worth.cells.shrinkage[k, i] += adjoint[i] * old[i] * flow.released[i]
-                pull_dispersion(t, x, y, worth, k, spare)
                 factor = schedule.later if step else schedule.steady
-                pull_flow(flow, factor, worth, k, step, fall, released, water)
+                _pull_field(equations, factor, worth, k, step, old, adjoint, scratch)
     return 0
