@@ -112,12 +112,10 @@ def nuts():
     case = gw.cases.three_zones()
     runs = gw.run_design(case.simulator, case.bounds, n=500, random_seed=0)
     fitted, _ = gw.compare_surrogates(runs, {"GP": gw.GP(), "DCN": gw.DCN(), "SAE": gw.SAE()})
-    nuts = {"adaptation": "low_rank", "max_treedepth": 6, "target_accept": 0.9}
-    options = {"nuts_sampler": "nutpie", "nuts": nuts, "tune": 400, "draws": 2200}
     results, table = gw.compare_samplers(
         {name: case.model(surrogate) for name, surrogate in fitted.items()},
-        {"ISIC": "ISIC", "CHSIP": "CHSIP", "NUTS": ("NUTS", options)},
-        baseline=(case.model(), options),
+        ["ISIC", "CHSIP", "nutpie"],
+        baseline=(case.model(), {"nuts_sampler": "nutpie"}),
         chains=2,
         random_seed=0,
     )

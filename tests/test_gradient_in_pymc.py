@@ -10,6 +10,8 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from aquifer_sites import small_simulator
+from pymc.blocking import DictToArrayBijection
+from scipy.optimize import minimize
 
 import pymc_gwsource as gw
 
@@ -58,12 +60,24 @@ def test_chains_on_two_cores_outlive_failed_runs(half_normal, sampler):
 
 
 def test_nuts_on_the_three_zones_simulator_finds_the_reference_posterior():
-    nuts = {"adaptation": "low_rank", "max_treedepth": 4}
-    result = pm.sample(
-        150, tune=120, chains=1, model=gw.cases.three_zones().model(), nuts=nuts, **QUIET
+    """A short chain, from the mode and with its curvature. The benchmarks have a plain one."""
+    model = gw.cases.three_zones().model()
+    density, start = model.logp_dlogp_function(ravel_inputs=True), model.initial_point()
+    density.set_extra_values({})
+    u = DictToArrayBijection.map(start)
+    mode = minimize(lambda u: [-each for each in density(u)], u.data, jac=True, tol=1e-2).x
+    hessian = (
+        np.array([density(mode - h)[1] - density(mode + h)[1] for h in 0.01 * np.eye(8)]) / 0.02
     )
-    names = ("K", "P", "aL", "aT")
-    draws = np.hstack([result["posterior"][name].to_numpy().reshape(150, -1) for name in names])
+    with model:
+        step = pm.NUTS(scaling=(hessian + hessian.T) / 2, logp_dlogp_func=density, max_treedepth=4)
+        start = DictToArrayBijection.rmap(u._replace(data=mode))
+        posterior = pm.sample(200, tune=30, chains=1, step=step, initvals=start, **QUIET)[
+            "posterior"
+        ]
+    draws = np.hstack(
+        [posterior[name].to_numpy().reshape(200, -1) for name in ("K", "P", "aL", "aT")]
+    )
     file = Path(__file__).parent / "data/cases/three_zones/reference.json"
     exact = pd.DataFrame(json.loads(file.read_text())["parameters"]).T
     # 3.5 Monte Carlo errors, at an ESS of 50.
