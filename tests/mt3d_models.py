@@ -41,6 +41,7 @@ def build(
     iterations=100,
     btn=None,
     rct=None,
+    transient=False,
 ):
     """Two layers, the upper unconfined, with recharge and two wells in one cell.
 
@@ -50,15 +51,18 @@ def build(
         mf, mt = flopy.modflow, flopy.mt3d
         flow = mf.Modflow("flow", model_ws=folder)
         grid = dict(delr=10, delc=10, top=20, botm=[10, 0])
+        if transient:  # with a confining bed, and MT3D-USGS's other style of arrays
+            grid |= dict(steady=[True, False], laycbd=[1, 0], botm=[10, 9, 0])
+            btn = dict(dz=[10, 9], MFStyleArr=usgs)
         mf.ModflowDis(
             flow, *SHAPE, len(periods), perlen=list(periods), nstp=steps or [1, 2], **grid
         )
         ibound = np.ones(SHAPE, int)
         ibound[..., [0, -1]] = -1
         mf.ModflowBas(flow, ibound=ibound, strt=np.linspace(19, 17, 8) * np.ones(SHAPE))
-        mf.ModflowLpf(flow, laytyp=[1, 0], hk=k, vka=k / 4)
+        mf.ModflowLpf(flow, laytyp=[1, 0], hk=k, vka=k / 4, vkcb=1.0)
         mf.ModflowWel(flow, stress_period_data=[[*WELL, 3.0], [*WELL, 2.0]])
-        mf.ModflowRch(flow, rech=0.002)
+        mf.ModflowRch(flow, rech={0: 0.002, 1: 0.02} if transient else 0.002)
         mf.ModflowPcg(flow, hclose=1e-6, rclose=1e-4)
         mf.ModflowOc(flow, stress_period_data={(0, 0): ["save head"]})
         mf.ModflowLmt(flow, output_file_format=link)

@@ -79,6 +79,7 @@ def test_fields_and_the_last_factor_on_k(tmp_path, vertices):
     )
     model = simulator(tmp_path / "a", k=U("K"), porosity=U("n")).with_k_factor()
     assert_close(model.run(K=field, n=porosity, k_factor=factor), plain(tmp_path / "b"))
+    assert model.properties()["alh"] == "5 m"
     x, y = model.cell_centres()
     assert (x.flat[49], y.flat[49], model.cell_elevations().flat[49]) == (15, 35, 15)
     with pytest.raises(ValueError, match="one per cell"):

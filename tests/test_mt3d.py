@@ -184,3 +184,28 @@ def test_public_decks_equal_a_plain_run(shared, tmp_path, deck):
     if version:  # a cut that changes no strength only ends one transport step early
         cut = gw.Source(concentration=57.87, package="wel", times=[0, 1e7, 31536005])
         assert_close(simulator(folders, points=table, sources=cut).run(), everywhere.run(f=1), 5e-3)
+
+
+@PROGRAMS
+def test_a_moving_source_in_transient_flow_under_a_confining_bed(tmp_path, program):
+    common = dict(usgs=program == "mt3dusgs", transient=True)
+    rows = {0: [((1, 2, 2), 75.0, 15), ((1, 2, 3), 25.0, 15)], 1: [(WELL, 0, 2)]}
+    build(tmp_path / "a", rows={0: [((0, 0, 3), 9.0, 15)]}, **common)
+    build(tmp_path / "b", rows=rows, **common)
+    source = gw.Source(U("x"), 25, z=5, rate=100, stop=U("stop"), replaces=True)
+    model = simulator(tmp_path / "a", sources=source, ss=Array(factor=1), sy=0.15)
+    expected = plain(tmp_path / "b", program)
+    assert_close(model.run(x=27.5, stop=40), expected, 1e-5)
+    assert_close(model.run(x=27.5, stop=40.01), expected, 2e-3)
+    assert model.cell_elevations()[:, 0, 0].tolist() == [15, 4.5]
+
+
+def test_k_in_a_bcf_package(shared, tmp_path):
+    source = shared / "outside" / "mt3d" / "p07"
+    folder = shutil.copytree(source, tmp_path / "p07", copy_function=shutil.copyfile)
+    text = (folder / "p7.bc6").read_text()
+    text = text.replace("1.000000E+01  TRAN", "25 TRAN").replace("1.000000E-01", "0.25")
+    (folder / "p7.bc6").write_text(text)
+    table = pd.DataFrame({"x": [45, 85], "y": 75, "z": [15, 35], "time": 100})
+    got = simulator(source, points=table, k=U("K")).run(K=2.5)
+    assert_close(got, simulator(folder, points=table).run(), 1e-5)

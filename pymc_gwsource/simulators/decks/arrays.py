@@ -1,6 +1,7 @@
 """Unknowns in a model's grid arrays, and in any other numbers that belong to cells."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -250,6 +251,15 @@ class BoundArrays:
             if name not in self.base:
                 self.base[name] = files.read(name).values
         self.slots = [change.slot for each in self.changes.values() for change in each.each]
+        #: For reports: the model's own values of the main arrays that are not bound.
+        self.fixed: dict[str, str] = {}
+        for name in (name for name in ("k", "porosity", "alh") if name not in given):
+            with suppress(ValueError):  # the model has no such array
+                values, active, _ = files.read(name)
+                span = " to ".join(
+                    dict.fromkeys(f"{f(values[active]):.6g}" for f in (np.min, np.max))
+                )
+                self.fixed[name] = f"{span} {units.label(ARRAYS[name].unit)}".strip()
         self._k_factor = None
         if k_factor:
             label = "The last factor of k"

@@ -16,7 +16,7 @@ from .arrays import Binding, BoundArrays, Changes
 from .layers import Layers
 from .programs import RunSettings
 from .screens import Screens, locate
-from .sources import HELD, LOADING, BoundSource, Schedule
+from .sources import HELD, LOADING, BoundSource, SourceSchedule
 from .units import DeckUnits
 
 
@@ -67,7 +67,7 @@ class PreparedDeck(ABC):
 
     @abstractmethod
     def _released(
-        self, values: Values, schedules: list[Schedule], settings: RunSettings
+        self, values: Values, schedules: list[SourceSchedule], settings: RunSettings
     ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         """By the index of each source that is no loading: times, and its running total of mass."""
 
@@ -82,7 +82,7 @@ class PreparedDeck(ABC):
         arrays = {name: changes.binding for name, changes in self.arrays.changes.items()}
         return replace(self.given, arrays=arrays)
 
-    def schedules(self, values: Values) -> list[Schedule]:
+    def schedules(self, values: Values) -> list[SourceSchedule]:
         return [source.schedule(values, self.grid) for source in self.sources]
 
     def at(self, points: pd.DataFrame, needs_height: bool) -> Self:

@@ -137,7 +137,7 @@ class DeckSimulator[Deck: PreparedDeck](BaseSimulator):
             found[changes.name] = "; ".join(
                 f"{each.how} {slot_words(each.slot)}" for each in changes.each
             )
-        return found
+        return found | deck.arrays.fixed
 
     def stresses(self) -> dict[str, str]:
         found = {}

@@ -15,7 +15,7 @@ from .units import DeckUnits
 LOADING, HELD, INFLOW = "loading", "held", "inflow"
 
 
-class Schedule(NamedTuple):
+class SourceSchedule(NamedTuple):
     """A source in one run: n values, in the model's units, between n + 1 times."""
 
     times: np.ndarray
@@ -270,13 +270,13 @@ class BoundSource:
                 "change nothing there. Give each its own cells, or join their times."
             )
 
-    def schedule(self, values: Values, grid: Layers) -> Schedule:
+    def schedule(self, values: Values, grid: Layers) -> SourceSchedule:
         times, cells, shares = self.edges(values), self.cells, self.shares
         if self.moves:
             cells, shares = self._under(grid, values, True)
             cells = grid.uppermost(cells) if self.on_top else cells
         strength = np.broadcast_to(self.strength.fill(values), len(times) - 1)
-        return Schedule(times, strength * self.conversion, cells, shares)
+        return SourceSchedule(times, strength * self.conversion, cells, shares)
 
     def centre(self, values: Values, grid: Layers) -> tuple[float, float]:
         if not self.position:
@@ -291,7 +291,7 @@ class BoundSource:
         parts += [] if "times" in self.timing else [list(self.timing)]
         return parts + ([self.given.z] if self.moves else [])
 
-    def check_delivery(self, schedule: Schedule, came: float, went: float) -> None:
+    def check_delivery(self, schedule: SourceSchedule, came: float, went: float) -> None:
         """Refuse a run in which it had no effect, given the mass that `came` and `went` by it."""
         planned = schedule.dose(self.end)
         if self.kind == LOADING and came < 0.99 * planned and schedule.values.min() >= 0:

@@ -27,7 +27,7 @@ _PRESETS = {"simple": (1e-3, 1e-3, 25, 50), "moderate": (1e-2, 1e-2, 50, 100),
             "complex": (1e-1, 1e-1, 100, 500)}  # fmt: skip
 
 
-class Solver:
+class ImsFile:
     """An IMS file that can be written with its absolute tolerances scaled down."""
 
     def __init__(self, package: Package) -> None:

@@ -10,7 +10,7 @@ from ..fortran import Files, write_files
 from ..layers import Layers
 from ..programs import RunSettings
 from ..screens import Saved
-from .accuracy import Budget, Solver
+from .accuracy import Budget, ImsFile
 from .blocks import Block, render, with_option
 from .models import COLUMNS, Model, list_rows
 from .output_control import OutputControl
@@ -30,7 +30,7 @@ class FlowModel:
 
     def __init__(self, model: Model, grid: Layers, edges: np.ndarray, separate: bool) -> None:
         self.output = OutputControl(model, grid, "head", feeds_transport=separate)
-        self.solver = Solver(model.solver())
+        self.solver = ImsFile(model.solver())
         timing, properties = self.output.timing, model.required("npf")
         self.k = properties.array("k", grid.size)
         kinds = np.zeros(grid.size)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..fortran import Files, joined, number
 from ..layers import Layers
-from ..sources import OwnSources, Schedule
+from ..sources import OwnSources, SourceSchedule
 from .blocks import Block, binary_array, render
 from .deck import Package
 from .discretisation import active_in
@@ -34,7 +34,7 @@ class ArraySeries:
     #: The columns of each source, by its index.
     claims: dict[int, np.ndarray]
 
-    def files(self, schedules: list[Schedule], end: float, gain: float) -> Files:
+    def files(self, schedules: list[SourceSchedule], end: float, gain: float) -> Files:
         edges = [np.r_[self.starts, np.inf], *(schedules[index].times for index in self.claims)]
         blocks, files = [Block("attributes", ["NAME gwsource", "METHOD STEPWISE"])], {}
         for count, time in enumerate(np.unique(np.clip(np.concatenate(edges), 0, 2 * end))):

@@ -14,7 +14,7 @@ from ..layers import Layers
 from ..programs import RunSettings
 from ..rehearsal import require_agreement
 from ..sources import equivalents
-from .accuracy import Solver, size_of_sources
+from .accuracy import ImsFile, size_of_sources
 from .blocks import Block, parse
 from .flow_model import FlowModel
 from .gain import GAIN
@@ -59,7 +59,8 @@ def compare_with_untouched(
             files |= flow.control_files(times, [])
         write_files(files, folder)
         run_mf6(folder, program, settings.timeout)
-        expected, tolerance = output.read(folder), rewritten.solver.outer
+        expected = output.read(folder)
+        tolerance = max(rewritten.solver.outer, 1e-10 * expected.highest())  # within reach
         # Below SMALL, the untouched run may be the one that is wrong.
         gain = GAIN if rewritten.can_amplify and expected.highest() > SMALL else 1.0
         with rewritten.staged(None, settings) as stage:
@@ -80,7 +81,7 @@ def _give_a_plume(models: Models, grid: Layers) -> None:
     initial = transport.required("ic").array("strt", grid.size)[grid.active.ravel()]
     if size_of_sources(models, grid) or initial.any() or not potency.any():
         return
-    solver = Solver(transport.solver())
+    solver = ImsFile(transport.solver())
     patient = solver.files(solver.outer, shrinkage=2)[solver.file]  # only allows more iterations
     transport.solver().blocks = parse(patient)
     usable = np.flatnonzero(potency)

@@ -21,9 +21,9 @@ from ..fortran import Files, write_files
 from ..prepared import Description, PreparedDeck
 from ..programs import RunSettings
 from ..screens import Saved
-from ..sources import HELD, LOADING, Schedule, bind_sources
+from ..sources import HELD, LOADING, SourceSchedule, bind_sources
 from ..units import DeckUnits
-from .accuracy import TRUSTED, Budget, Solver, size_of_sources
+from .accuracy import TRUSTED, Budget, ImsFile, size_of_sources
 from .boundaries import BoundBoundaries
 from .discretisation import read_grid, stated
 from .flow_model import FlowModel, budget_table, budget_term
@@ -73,7 +73,7 @@ class PreparedModflow6(PreparedDeck):
         self.output = OutputControl(models.transport, grid, "concentration", False)
         self.output.steady &= "porosity" not in given.arrays
         self._own_size = max(self._own_size, self._highest_initial({}))
-        self.solver, edges = Solver(models.transport.solver()), self.output.timing.edges
+        self.solver, edges = ImsFile(models.transport.solver()), self.output.timing.edges
         self.flow = FlowModel(models.flow, grid, edges, self.separate) if models.flow else None
         files = GridArrays(models.flow, models.transport, grid)
         self.arrays = BoundArrays(files, grid.shape, given.arrays, self.units, given.k_factor)
@@ -155,12 +155,12 @@ class PreparedModflow6(PreparedDeck):
         return result
 
     def _released(
-        self, values: Values, schedules: list[Schedule], settings: RunSettings
+        self, values: Values, schedules: list[SourceSchedule], settings: RunSettings
     ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         other = copy.copy(self)
         other._controls = self.output.files(np.array([self.end]), _BUDGET_TABLE)
 
-        def budget(schedules: list[Schedule]) -> pd.DataFrame:
+        def budget(schedules: list[SourceSchedule]) -> pd.DataFrame:
             with other.staged(values, settings) as stage:
                 gain = other._solve_transport(stage, schedules, settings).gain
                 return budget_table(stage.folder / _BUDGET_TABLE) / gain
@@ -209,13 +209,13 @@ class PreparedModflow6(PreparedDeck):
     def run_transport(
         self,
         stage: Stage,
-        schedules: list[Schedule],
+        schedules: list[SourceSchedule],
         settings: RunSettings,
         tolerance: float,
         shrinkage: float,
         gain: float,
     ) -> Saved:
-        """One run of MODFLOW, with the solver that `Solver.files` gives."""
+        """One run of MODFLOW, with the solver that `ImsFile.files` gives."""
         arrays = {n: each * gain if n == "strt" else each for n, each in stage.arrays.items()}
         files = self._packages.files(schedules, gain) | self._writer.files(arrays, of_flow=False)
         if gain != 1:
@@ -231,7 +231,7 @@ class PreparedModflow6(PreparedDeck):
         return saved._replace(initial=stage.arrays.get("strt", saved.initial), gain=gain)
 
     def _solve_transport(
-        self, stage: Stage, schedules: list[Schedule], settings: RunSettings
+        self, stage: Stage, schedules: list[SourceSchedule], settings: RunSettings
     ) -> Saved:
         volume, own_size, gain = self.grid.volume.sum(), self._own_size, 1.0
         initial = self._highest_initial(stage.arrays)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..fortran import Files, joined, number
 from ..layers import Layers
-from ..sources import HELD, INFLOW, LOADING, BoundSource, OwnSources, Schedule, replaced_cells
+from ..sources import HELD, INFLOW, LOADING, BoundSource, OwnSources, SourceSchedule, replaced_cells
 from .blocks import Block, render, series_file
 from .deck import Package
 from .inflow import Inflow, list_recharge_if_misplaced
@@ -99,7 +99,7 @@ class SourcePackages:
         dimensions = Block("dimensions", [f"MAXBOUND {len(rows)}"])
         return [Block("options", options), dimensions, Block("period", rows, "1")]
 
-    def files(self, schedules: list[Schedule], gain: float) -> Files:
+    def files(self, schedules: list[SourceSchedule], gain: float) -> Files:
         files = {}
         for index, file in self._series.items():
             schedule = schedules[index]
@@ -116,7 +116,7 @@ class SourcePackages:
             files |= series.files(schedules, self._end, gain)
         return files
 
-    def size(self, schedules: list[Schedule]) -> float:
+    def size(self, schedules: list[SourceSchedule]) -> float:
         """The highest concentration that these sources bring about, roughly."""
         sizes = [float(np.abs(schedule.values).max()) for schedule in schedules]
         for index in self._loadings:

@@ -20,7 +20,7 @@ from ..layers import Layers
 from ..prepared import Description, PreparedDeck
 from ..programs import RunSettings, check_balance, find_program, run_program
 from ..screens import Saved
-from ..sources import HELD, LOADING, BoundSource, Schedule, bind_sources
+from ..sources import HELD, LOADING, BoundSource, SourceSchedule, bind_sources
 from ..units import DeckUnits
 from .binary import renumbered
 from .flow_sources import ADVICE, SavedFlow, last_words, mapped_arrays
@@ -60,7 +60,7 @@ class Mt3dArrays:
         self.read(name)
 
 
-class Outcome(NamedTuple):
+class Mt3dResults(NamedTuple):
     concentrations: Saved
     #: As printed at each of its times.
     budgets: list[str]
@@ -145,7 +145,7 @@ class PreparedMt3d(PreparedDeck):
             del outcome  # an open map would keep Windows from removing the folder
         return result
 
-    def _check(self, outcome: Outcome, schedules: list[Schedule]) -> None:
+    def _check(self, outcome: Mt3dResults, schedules: list[SourceSchedule]) -> None:
         budget = _terms(outcome.budgets[-1])
         limit = _PARTICLE_IMBALANCE if self.model.has_particles else 0.01
         negligible = 1e-8 * outcome.concentrations.highest() * self.grid.volume.sum()
@@ -161,9 +161,9 @@ class PreparedMt3d(PreparedDeck):
             source.check_delivery(schedule, came * share, went)
 
     def _released(
-        self, values: Values, schedules: list[Schedule], settings: RunSettings
+        self, values: Values, schedules: list[SourceSchedule], settings: RunSettings
     ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        def budgets(schedules: list[Schedule]) -> tuple[np.ndarray, list[str]]:
+        def budgets(schedules: list[SourceSchedule]) -> tuple[np.ndarray, list[str]]:
             with self.solved(self.arrays.evaluate(values), values, schedules, settings) as outcome:
                 self._check(outcome, schedules)
                 return np.r_[0, outcome.concentrations.times], outcome.budgets
@@ -185,7 +185,7 @@ class PreparedMt3d(PreparedDeck):
         return totals
 
     def transport_files(
-        self, arrays: Mapping[str, np.ndarray], schedules: list[Schedule], strictness: float
+        self, arrays: Mapping[str, np.ndarray], schedules: list[SourceSchedule], strictness: float
     ) -> tuple[Files, list[Period]]:
         model, files = self.model, self.model.model.files
         periods = model.split(np.concatenate([[], *(schedule.times for schedule in schedules)]))
@@ -202,9 +202,9 @@ class PreparedMt3d(PreparedDeck):
         self,
         arrays: Mapping[str, np.ndarray],
         values: Values | None,
-        schedules: list[Schedule],
+        schedules: list[SourceSchedule],
         settings: RunSettings,
-    ) -> Iterator[Outcome]:
+    ) -> Iterator[Mt3dResults]:
         flow, of_flow = self.flow, {name: arrays[name] for name in arrays if name in OF_FLOW}
         changed = flow.files(of_flow, self.arrays.terms(values), settings.strictness)
 
@@ -219,7 +219,7 @@ class PreparedMt3d(PreparedDeck):
             saved = self.run(files, periods, solution.folder, Path(name), settings)
             saved = saved._replace(initial=arrays.get("strt", saved.initial))
             budgets = self._budgets(Path(name), settings.strictness)
-            yield Outcome(
+            yield Mt3dResults(
                 saved, budgets, flow.heads(solution.folder) if self._needs_heads else None
             )
 

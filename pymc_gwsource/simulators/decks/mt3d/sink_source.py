@@ -7,7 +7,7 @@ import numpy as np
 
 from ..fortran import Files, free_values
 from ..layers import Layers
-from ..sources import HELD, INFLOW, LOADING, BoundSource, OwnSources, Schedule, replaced_cells
+from ..sources import HELD, INFLOW, LOADING, BoundSource, OwnSources, SourceSchedule, replaced_cells
 from .records import field, fields
 from .transport_model import Period, TransportModel
 
@@ -167,7 +167,7 @@ class SinkSource:
         clean = (icbund < 0) & np.isin(np.arange(icbund.size), ours)
         return {"icbund": np.abs(icbund), "strt": np.where(clean, 0, initial)}
 
-    def files(self, periods: list[Period], schedules: list[Schedule]) -> Files:
+    def files(self, periods: list[Period], schedules: list[SourceSchedule]) -> Files:
         texts, most = [], 0
         for index, (own, times, _) in enumerate(periods):
             is_first = index == 0 or periods[index - 1].own != own
