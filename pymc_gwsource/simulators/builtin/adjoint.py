@@ -46,18 +46,18 @@ class Adjoint:
             summed=np.zeros((count, max(edges.size - 1, 0), size)),
             interval=np.searchsorted(edges, np.arange(p.steps + 1)) - 1,
         )
-        schedule = run.schedule._replace(switched=run.schedule.switched | run.schedule.stressed)
-        if every_step or schedule.elastic:
-            if flow.capacity.any() and not schedule.elastic:
-                schedule = schedule._replace(later=flow_factor(p, flow, transient=True))
-            schedule = schedule._replace(stressed=np.ones(p.steps + 1, bool))
+        timetable = run.timetable._replace(switched=run.timetable.switched | run.timetable.stressed)
+        if every_step or timetable.elastic:
+            if flow.capacity.any() and not timetable.elastic:
+                timetable = timetable._replace(later=flow_factor(p, flow, transient=True))
+            timetable = timetable._replace(stressed=np.ones(p.steps + 1, bool))
         solver, transposed = new_solver(t, tolerance, tolerance), new_transposed(t, x, y)
         scratch = np.zeros((6, size)), np.zeros(p.held.cells.size)
         last = int(run.probes.steps[seeds.any(axis=0)].max(initial=0))
         while True:
             tape = run.replay(last)
             state = run.solution, self.rows, self.worth, *scratch
-            if failed := retreat(self.equations, schedule, solver, transposed, tape, last, *state):
+            if failed := retreat(self.equations, timetable, solver, transposed, tape, last, *state):
                 raise failure(self.equations, f"The gradient did not converge in step {failed}")
             if not (last := tape.first):
                 break

@@ -8,7 +8,7 @@ from ..base import SimulationError
 from ..discrete import Probes, Problem, strictness
 from .discretise import Equations, assemble, flow_factor
 from .layout import positions
-from .march import BUDGET, FINAL, INITIAL, Schedule, Solution, Tape, march
+from .march import BUDGET, FINAL, INITIAL, Solution, StateTape, Timetable, march
 from .solve import new_solver
 
 #: The solver's last correction, as a share of the concentrations.
@@ -35,7 +35,7 @@ class EngineRun:
         steady = flow_factor(p, flow, transient=False)
         later = flow_factor(p, flow, transient=True) if elastic else steady
         switched, settled = _changes(p.held.extra), 100 * min(tolerance, TOLERANCE)
-        self.schedule = Schedule(stressed, switched, elastic, settled, steady, later)
+        self.timetable = Timetable(stressed, switched, elastic, settled, steady, later)
 
         stride = 1
         if p.steps * t.active.nbytes * (2 if stressed.any() else 1) > TAPE_BYTES:
@@ -49,7 +49,7 @@ class EngineRun:
             raise failure(equations, f"Transport lost {unexplained / total:.1e} of the solute")
         probed[np.abs(probed) < 1e-40] = 0.0  # the solver's floor is no plume
 
-    def replay(self, last: int) -> Tape:
+    def replay(self, last: int) -> StateTape:
         """Every state from the checkpoint before step `last` up to that step."""
         if self.tape.stride == 1:
             return self.tape
@@ -63,18 +63,18 @@ class EngineRun:
     def _placed(self, probes: Probes) -> Probes:
         return probes._replace(cells=positions(probes.cells, self.problem.active.shape[1]))
 
-    def _new_tape(self, first: int, stride: int, rows: int, size: int) -> Tape:
-        fields = rows if self.schedule.stressed.any() else min(rows, 1)
-        return Tape(first, stride, np.empty((rows, size)), np.empty((fields, size)))
+    def _new_tape(self, first: int, stride: int, rows: int, size: int) -> StateTape:
+        fields = rows if self.timetable.stressed.any() else min(rows, 1)
+        return StateTape(first, stride, np.empty((rows, size)), np.empty((fields, size)))
 
     def _march(
-        self, equations: Equations, c: np.ndarray, last: int, probes: Probes, tape: Tape
+        self, equations: Equations, c: np.ndarray, last: int, probes: Probes, tape: StateTape
     ) -> Solution:
         p, t, recent = self.problem, equations.transport, np.array([c, c, c])
         by_entry = np.zeros((2, p.steps + 1, p.held.cells.size))
         out = Solution(np.empty(probes.cells.size), np.zeros(len(BUDGET)), *by_entry)
         solver = new_solver(t, *self.tolerances)
-        failed, lost = march(equations, self.schedule, solver, recent, last, probes, tape, out)
+        failed, lost = march(equations, self.timetable, solver, recent, last, probes, tape, out)
         lost *= sum(p.active.shape)  # the faces that a drop passes, roughly
         if not lost <= _BALANCE_TOLERANCE:
             K = p.K[p.active]

@@ -6,6 +6,7 @@ A face is stored with the cell to its west or north. Indices are unsigned, becau
 for negative ones would stop the loops from being vectorised.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,11 @@ from ..base import digest
 # Reordering sums and fusing multiplications is allowed; assuming that there are no NaNs is not.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
 allocating_entry_point = njit(cache=True, **_OPTIONS)
-# These work on arrays that NumPy made, and so need not count references.
-entry_point = njit(cache=True, _nrt=False, **_OPTIONS)
-# Compiled into the entry point that calls it, and cached with that.
+# The others work on arrays that NumPy made, and so need not count references. A kernel is compiled
+# into the entry point that calls it, and cached with that.
 _KERNEL = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 kernel = njit(**_KERNEL)
+# For sums whose order was chosen for speed.
 kernel_as_written = njit(**_KERNEL | {"fastmath": {"contract"}})
 #: An unsigned integer, which NumPy's type stubs would not let `range` take.
 type Index = Any
@@ -29,9 +30,19 @@ index: Any = np.uint64
 ONE = index(1)
 
 
-def source_digest(*modules: str) -> str:
-    """For an entry point's signature, because numba's cache notices edits to its own file only."""
-    return digest(*(Path(__file__).with_name(f"{name}.py").read_bytes() for name in modules))
+def entry_point[Function: Callable[..., object]](*modules: str) -> Callable[[Function], Function]:
+    """Compile and cache a function that calls the kernels of these modules.
+
+    numba's cache notices edits to the function's own file only, so their text joins its name.
+    """
+    texts = (Path(__file__).with_name(f"{name}.py").read_bytes() for name in modules)
+    version = digest(*texts)[:12]
+
+    def compiled(function: Function) -> Function:
+        function.__qualname__ += f"_{version}"
+        return njit(cache=True, _nrt=False, **_OPTIONS)(function)
+
+    return compiled
 
 
 def padded(field: np.ndarray, outside: float = 0.0) -> np.ndarray:

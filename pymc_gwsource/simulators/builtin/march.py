@@ -8,17 +8,17 @@ from ..discrete import Probes
 from .cholesky import Factor
 from .discretise import Equations
 from .flow import Flow, advance_flow, update_faces
-from .layout import copy, entry_point, fill, inner, kernel, source_digest
-from .solve import SLOW, Solver, factor_incompletely, iteration_for
+from .layout import copy, entry_point, fill, inner, kernel
+from .solve import SLOW, StepSolver, factor_incompletely, iteration_for
 from .transport import Transport, apply_stresses, follow_flow, hold, imbalance
 
 BUDGET = ("initial", "entered", "held", "left", "decayed", "elastic_storage", "final")
 INITIAL, ENTERED, HELD, LEFT, DECAYED, ELASTIC_STORAGE, FINAL = range(len(BUDGET))
-SOURCE = source_digest("layout", "cholesky", "flow", "transport", "solve", "march")
+MODULES = ("layout", "cholesky", "flow", "transport", "solve", "march")
 _converge = iteration_for(imbalance)
 
 
-class Schedule(NamedTuple):
+class Timetable(NamedTuple):
     """When the equations change, and the flow equations' factors."""
 
     #: By step: fixed heads or wells differ from the step before.
@@ -47,7 +47,7 @@ class Solution(NamedTuple):
     exchange: np.ndarray
 
 
-class Tape(NamedTuple):
+class StateTape(NamedTuple):
     """The state in step `first` and in every `stride`-th after it, as far as there are rows."""
 
     first: int
@@ -102,7 +102,7 @@ def _count_held(t: Transport, step: int, c: np.ndarray, gains: np.ndarray, out: 
 
 
 @kernel
-def _record(tape: Tape, step: int, c: np.ndarray, head: np.ndarray) -> None:
+def _record(tape: StateTape, step: int, c: np.ndarray, head: np.ndarray) -> None:
     row, between = divmod(step - tape.first, tape.stride)
     for rows, state in ((tape.concentration, c), (tape.head, head)):
         if row < rows.shape[0] and not between:
@@ -121,17 +121,16 @@ def _read_probes(
     return probe
 
 
-@entry_point
+@entry_point(*MODULES)
 def march(
     equations: Equations,
-    schedule: Schedule,
-    solver: Solver,
+    timetable: Timetable,
+    solver: StepSolver,
     recent: np.ndarray,
     last: int,
     probes: Probes,
-    tape: Tape,
+    tape: StateTape,
     out: Solution,
-    source: str = SOURCE,
 ) -> tuple[int, float]:
     """Go from the end of step `tape.first` to that of `last`.
 
@@ -145,23 +144,23 @@ def march(
     c, first, transport = recent[0], tape.first, (t, x, y)
     most_lost = most_flowing = jolt = 0.0
     if first == 0:
-        _, most_lost, most_flowing = advance_flow(flow, schedule.steady, first)
+        _, most_lost, most_flowing = advance_flow(flow, timetable.steady, first)
     else:
         update_faces(flow)
     follow_flow(t, x, y)
     _record(tape, first, c, flow.head)
     probe = _read_probes(probes, np.int64(0), first, c, flow, out.probed)
-    settling, iterations = first > 0 and schedule.elastic, 0
+    settling, iterations = first > 0 and timetable.elastic, 0
     for step in range(first + 1, last + 1):
-        stressed = schedule.stressed[step]
-        stale = step == first + 1 or stressed or schedule.switched[step]
+        stressed = timetable.stressed[step]
+        stale = step == first + 1 or stressed or timetable.switched[step]
         if stressed or settling:
             stale |= iterations > SLOW
-            moved, lost, flowing = advance_flow(flow, schedule.later, step)
+            moved, lost, flowing = advance_flow(flow, timetable.later, step)
             most_lost, most_flowing = max(lost, most_lost), max(flowing, most_flowing)
             if stressed:
                 jolt = moved + (jolt if settling else 0.0)
-            settling = schedule.elastic and moved * (t.steps - step) > schedule.settled * jolt
+            settling = timetable.elastic and moved * (t.steps - step) > timetable.settled * jolt
             follow_flow(t, x, y)
         else:
             fill(flow.released, 0.0)

@@ -17,13 +17,12 @@ from .chain_rule import (
 from .cholesky import Factor
 from .discretise import Equations
 from .flow import Flow, update_faces
-from .layout import add, copy, entry_point, inner, kernel, source_digest
-from .march import SOURCE, Schedule, Solution, Tape
-from .solve import SLOW, Solver, factor_incompletely, iteration_for
+from .layout import add, copy, entry_point, inner, kernel
+from .march import MODULES, Solution, StateTape, Timetable
+from .solve import SLOW, StepSolver, factor_incompletely, iteration_for
 from .transport import Transport, apply_stresses, follow_flow, hold
 from .transposed import Transposed, linearise, transposed_imbalance
 
-_SOURCE = SOURCE + source_digest("transposed", "chain_rule")
 _converge = iteration_for(transposed_imbalance)
 
 
@@ -46,7 +45,7 @@ class Cotangents(NamedTuple):
 
 
 @kernel
-def _load_field(flow: Flow, tape: Tape, step: int, fall: np.ndarray) -> None:
+def _load_field(flow: Flow, tape: StateTape, step: int, fall: np.ndarray) -> None:
     row = min(step - tape.first, tape.head.shape[0] - 1)
     head, before = tape.head[row], tape.head[max(row - 1, 0)]
     for i in inner(head, flow.width):
@@ -122,29 +121,28 @@ def _pull_field(
     pull_flow(flow, factor, worth, k, step, fall, released, water)
 
 
-@entry_point
+@entry_point(*MODULES, "transposed", "chain_rule", "retreat")
 def retreat(
     equations: Equations,
-    schedule: Schedule,
-    solver: Solver,
+    timetable: Timetable,
+    solver: StepSolver,
     transposed: Transposed,
-    tape: Tape,
+    tape: StateTape,
     last: int,
     solution: Solution,
     rows: Cotangents,
     worth: Worth,
     scratch: np.ndarray,
     exchange: np.ndarray,
-    source: str = _SOURCE,
 ) -> int:
     """Go back from step `last` to the tape's first. Returns the step that failed, or 0.
 
-    The flow's adjoint is solved in step 0, and in the steps that `schedule` marks as stressed.
+    The flow's adjoint is solved in step 0, and in the steps that `timetable` marks as stressed.
     """
     flow, t, x, y = equations
     fall, spare, slowest = scratch[0], scratch[1], 0
     for step in range(last, tape.first if tape.first else -1, -1):
-        new_field = step == last or schedule.stressed[step + 1]
+        new_field = step == last or timetable.stressed[step + 1]
         if new_field:
             _load_field(flow, tape, step, fall)
             follow_flow(t, x, y)
@@ -152,7 +150,7 @@ def retreat(
         if step:
             apply_stresses(t, flow, step)
             hold(t, x, y, step, spare, exchange)
-            if step == last or schedule.switched[step + 1] or (new_field and slowest > SLOW):
+            if step == last or timetable.switched[step + 1] or (new_field and slowest > SLOW):
                 factor_incompletely(t, x, y, solver.lu, -1.0)
             linearise(t, transposed, c)
         slowest = 0
@@ -174,7 +172,7 @@ def retreat(
                     pull_held(t, x, y, worth, k, step, c, adjoint, left, exchange, added)
                 if rows.summed.shape[1]:
                     add(rows.summed[k, rows.interval[step]], np.float64(1), adjoint)
-            if step == 0 or schedule.stressed[step]:
-                factor = schedule.later if step else schedule.steady
+            if step == 0 or timetable.stressed[step]:
+                factor = timetable.later if step else timetable.steady
                 _pull_field(equations, factor, worth, k, step, old, adjoint, scratch)
     return 0

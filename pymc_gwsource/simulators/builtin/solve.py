@@ -20,7 +20,7 @@ SLOW = 8
 _FLOOR = 1e-60
 
 
-class Solver(NamedTuple):
+class StepSolver(NamedTuple):
     width: Index
     #: It aims for a last correction of this share of the solution, and gives way towards
     #: `loosest` if rounding errors keep that out of reach.
@@ -32,10 +32,10 @@ class Solver(NamedTuple):
     history: np.ndarray
 
 
-def new_solver(t: Transport, tolerance: float, loosest: float) -> Solver:
+def new_solver(t: Transport, tolerance: float, loosest: float) -> StepSolver:
     size = t.active.size
     lu, change, history = np.zeros((5, size)), np.zeros(size), np.zeros((2, HISTORY + 1, size))
-    return Solver(t.width, tolerance, loosest, lu, change, history)
+    return StepSolver(t.width, tolerance, loosest, lu, change, history)
 
 
 @kernel
@@ -122,11 +122,11 @@ def _accelerate(c: np.ndarray, change: np.ndarray, history: np.ndarray, known: i
 
 def iteration_for[Equations](
     imbalance: Callable[[Equations, np.ndarray, np.ndarray], None],
-) -> Callable[[Equations, Solver, np.ndarray], int]:
+) -> Callable[[Equations, StepSolver, np.ndarray], int]:
     """A kernel that brings to zero what `imbalance(equations, solution, residual)` writes."""
 
     @kernel
-    def converge(equations: Equations, solver: Solver, c: np.ndarray) -> int:
+    def converge(equations: Equations, solver: StepSolver, c: np.ndarray) -> int:
         """Improve the guess `c` in place. Returns the iterations taken, or 0 if it failed."""
         tolerance, change = solver.tolerance, solver.change
         last, known = np.inf, -1
