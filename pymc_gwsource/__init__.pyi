@@ -6,6 +6,8 @@ from .inference.invert import invert as invert
 from .inference.method import InversionError as InversionError
 from .likelihood.measurements import Measurements as Measurements
 from .observations import read_observations as read_observations
+from .priors.lognormal import Field as Field
+from .priors.lognormal import History as History
 from .runs.design import run_design as run_design
 from .simulators.aquifer import Aquifer as Aquifer
 from .simulators.base import SimulationError as SimulationError

@@ -1,0 +1,1 @@
+"""Fields and histories: PyMC expressions that know no solver."""
