@@ -51,8 +51,10 @@ def convergence(posterior: xr.Dataset, stats: xr.Dataset | None) -> list[Verdict
         ),
     ]
     if stats is not None and "diverging" in stats:
-        share = float(stats["diverging"].mean())
-        message = f"{int(stats['diverging'].sum())} draws diverged."
+        diverging = stats["diverging"]
+        if "left_support" in stats:  # a trajectory that ends at a hard constraint does no harm
+            diverging = diverging & ~stats["left_support"]
+        share, message = float(diverging.mean()), f"{int(diverging.sum())} draws diverged."
         advice = "Write hierarchical priors non-centred, or sample with ISIC."
         verdicts.append(
             _judged("divergences", share <= MAX_DIVERGENT, share, MAX_DIVERGENT, message, advice)

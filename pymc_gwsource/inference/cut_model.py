@@ -2,7 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Self
 
@@ -19,8 +20,10 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from ..forward import Input
+from ..internals import without_initvals
 from ..ops import INTERPRETED, SimulatorOp, draw_values, flatten_tensors
 from ..surrogates.op import SurrogateOp
+from ..tape.function import TapedFunction
 
 PREDICTIONS, INPUTS = "forward_model_predictions", "forward_model_inputs"
 GRID_ERROR, _GRID_CHANGE, _CORRECTED = "grid_error", "grid_change", "corrected_predictions"
@@ -90,7 +93,8 @@ class CutModel:
         samples = self._draw([*self._unconstrained, *self._discrete], np.ones(size), 1, 0)
         point = {value.name: sample[0] for value, sample in zip(values, samples, strict=True)}
         graphs = self.model.replace_rvs_by_values([self.model[INPUTS], *self.free])
-        graphs.append(self.model.logp())
+        with _lengths_agree(model, size):
+            graphs.append(self.model.logp())
         self.switches = pt.lvector("switches", shape=(0,))
         if self._discrete:
             graphs, self.switches = join_nonshared_inputs(point, graphs, values[len(continuous) :])
@@ -104,10 +108,15 @@ class CutModel:
         self.owners, self.switch_owners = np.split(owners, [sum(sizes[: len(continuous)])])
         self._switch_shapes = [sample.shape[1:] for sample in samples[len(continuous) :]]
         self.setting = np.ones(len(self.switch_owners), self.switches.dtype)
+        #: Functions of these graphs that others have built, for every setting to share.
+        self.functions: dict[object, TapedFunction] = {}
+        #: Their tapes, which hold the present `grid_change`.
+        self.tapes: dict[object, Rows] = {}
         self._logp = self._by_rows([self.u, self.y], [self.logp])
         self._inputs = self._by_rows([self.u], [self.x])
         self._named = self._by_rows([self.u, self.y], self._constrained)
-        self._refuse_other_lengths(_joined(samples[: len(continuous)], 1))
+        with _lengths_agree(model, size):
+            self.logp_at(_joined(samples[: len(continuous)], 1), np.ones((1, size)))
 
     def given(self, setting: Sequence[int] | np.ndarray) -> Self:
         """The same graphs, with the switches held at `setting`."""
@@ -123,6 +132,7 @@ class CutModel:
     @grid_change.setter
     def grid_change(self, change: np.ndarray) -> None:
         self.model[_GRID_CHANGE].set_value(change)
+        self.tapes.clear()
 
     def prior(self, y: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         """Draws of `u`; `y` serves any unknown whose prior depends on the predictions."""
@@ -202,18 +212,12 @@ class CutModel:
 
         return apply
 
-    def _refuse_other_lengths(self, u: np.ndarray) -> None:
-        try:
-            self.logp_at(u, np.ones((1, self.size)))
-        except (ValueError, IndexError, AssertionError) as error:
-            raise _other_length(self.original, self.size) from error
-
 
 def _cut(model: pm.Model, size: int, grid_error: bool) -> pm.Model:
     with warnings.catch_warnings():
         # It concerns the further use of `pm.gp` objects with the copy, which never leaves here.
         warnings.filterwarnings("ignore", "Detected variables likely created by GP objects")
-        extended = model_from_fgraph(fgraph_from_model(_without_initvals(model))[0])
+        extended = model_from_fgraph(fgraph_from_model(without_initvals(model))[0])
         node = forward_call(extended)
         assert node is not None
         with extended:
@@ -229,31 +233,28 @@ def _cut(model: pm.Model, size: int, grid_error: bool) -> pm.Model:
     # Not through `memo`, which leads to a side branch if the predictions have a name.
     call = _only_call(fgraph.outputs)
     assert call is not None
-    try:
+    with _lengths_agree(model, size):
         toposort_replace(fgraph, [(call.outputs[0], memo[seen])])
         return model_from_fgraph(fgraph, mutate_fgraph=True)
-    except (ValueError, TypeError) as error:
-        raise _other_length(model, size) from error
 
 
-def _other_length(model: pm.Model, size: int) -> ValueError:
-    observed = ", ".join(
-        f"{rv.name} has {model.rvs_to_values[rv].eval(mode=INTERPRETED).size}"
-        for rv in model.observed_RVs
-    )
-    return ValueError(
-        f"The simulator gives {size} values, and the likelihood cannot use that many"
-        f"{observed and f' ({observed})'}. Give one prediction for each observation."
-    )
+@contextmanager
+def _lengths_agree(model: pm.Model, size: int) -> Iterator[None]:
+    """Puts PyTensor's complaint about shapes in the user's terms."""
+    try:
+        yield
+    except (ValueError, TypeError, IndexError, AssertionError) as error:
+        lengths = {
+            rv.name: model.rvs_to_values[rv].eval(mode=INTERPRETED).size
+            for rv in model.observed_RVs
+        }
+        if set(lengths.values()) == {size}:
+            raise
+        raise ValueError(
+            f"The simulator gives {size} values, and the likelihood cannot use that many: the "
+            f"observed variables have {lengths}. Give one prediction for each observation."
+        ) from error
 
 
 def _joined(parts: Sequence[np.ndarray], rows: int) -> np.ndarray:
     return np.hstack([part.reshape(rows, -1) for part in parts])
-
-
-def _without_initvals(model: pm.Model) -> pm.Model:
-    """PyMC cannot copy a model that has starting values, and nothing here needs them."""
-    plain = object.__new__(type(model))
-    vars(plain).update(vars(model))
-    plain.rvs_to_initial_values = dict.fromkeys(model.rvs_to_initial_values)
-    return plain

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import Executor
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,8 +24,12 @@ class Round(NamedTuple):
 class Ledger:
     """A context manager that counts runs against `max_runs`, and records and prints each round."""
 
-    def __init__(self, runner: Runner, max_runs: int, progressbar: bool) -> None:
+    def __init__(
+        self, runner: Runner, max_runs: int, progressbar: bool, executor: Executor | None = None
+    ) -> None:
         self.runner, self.max_runs = runner, max_runs
+        #: The user's, for runs of a variant of the simulator.
+        self.executor = executor
         self.rounds: list[Round] = []
         #: Runs that `left` holds back for checks that come later.
         self.reserved = 0
@@ -73,7 +78,7 @@ class Ledger:
         self._print(f"round {len(self.rounds):2d}", purpose, *notes)
 
     def say(self, message: str) -> None:
-        self._console.print(message, markup=False)
+        self._console.print(message, markup=False, soft_wrap=True)
 
     def _print(self, label: str, purpose: str, *notes: str) -> None:
         self._printed = time.perf_counter()

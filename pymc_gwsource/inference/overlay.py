@@ -12,13 +12,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import xarray as xr
 from scipy.optimize import brentq
-from scipy.special import expit, log_softmax, logsumexp, softmax
+from scipy.special import expit, softmax
 
 #: The log density at a vector, and its gradient.
 LogDensity = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 #: Each mode claims the points near it as a Student-t would; heavy tails leave no sharp edges.
 TAIL_DEGREES = 5
+# A bridge on which this many draws stand has an error of about 0.3.
+_LEAST_OVERLAP = 20
 
 
 class Chart(Protocol):
@@ -50,8 +52,8 @@ class Draws(NamedTuple):
         return self.stats["mode"].to_numpy()
 
     def then(self, later: "Draws") -> "Draws":
-        stats = xr.concat([self.stats, later.stats], "draw")
-        stats = stats.assign_coords(draw=np.arange(stats.sizes["draw"]))
+        parts = [each.drop_vars("draw", errors="ignore") for each in (self.stats, later.stats)]
+        stats = xr.concat(parts, "draw")
         return Draws(np.hstack([self.z, later.z]), np.hstack([self.u, later.u]), stats)
 
     def thinned(self, count: int) -> "Draws":
@@ -95,7 +97,7 @@ class Overlay:
         squares, slopes = map(np.array, zip(*(c.remoteness(u) for c in self.charts), strict=True))
         power, spread = (TAIL_DEGREES + u.size) / 2, TAIL_DEGREES + squares
         claims = -power * np.log(spread) - self.log_volumes
-        return log_softmax(claims), -power * slopes / spread[:, None]
+        return claims - np.logaddexp.reduce(claims), -power * slopes / spread[:, None]
 
     def draws(self, z: np.ndarray, stats: xr.Dataset, rng: np.random.Generator) -> Draws:
         """Give each of the draws `z` a mode, and the point that it stands for there."""
@@ -109,11 +111,14 @@ class Overlay:
         return Draws(z, u.reshape(z.shape), stats)
 
     def log_evidence(self, z: np.ndarray, rng: np.random.Generator) -> float:
-        """By bridge sampling (Meng and Wong 1996) from the rows of `z` to a standard normal."""
+        """By bridge sampling (Meng and Wong 1996) from the rows of `z` to a standard normal.
+
+        NaN if the two overlap too little, as they do for a curved posterior in many dimensions.
+        """
 
         def log_ratios(rows: np.ndarray) -> np.ndarray:
             normal = -0.5 * (rows**2 + np.log(2 * np.pi)).sum(axis=1)
-            return np.array([logsumexp(self.terms(row)[0]) for row in rows]) - normal
+            return np.array([np.logaddexp.reduce(self.terms(row)[0]) for row in rows]) - normal
 
         at_posterior, at_normal = log_ratios(z), log_ratios(rng.standard_normal(z.shape))
 
@@ -124,4 +129,5 @@ class Overlay:
         margin = np.log(len(z)) + 1
         if not imbalance(both.min() - margin) > 0:  # no normal draw lies where the density does
             return np.nan
-        return brentq(imbalance, both.min() - margin, both.max() + margin)
+        level = brentq(imbalance, both.min() - margin, both.max() + margin)
+        return level if expit(at_normal - level).sum() >= _LEAST_OVERLAP else np.nan

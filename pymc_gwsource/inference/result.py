@@ -1,6 +1,7 @@
 """Assembles the `DataTree` that `gw.invert` returns."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -153,11 +154,14 @@ def _standard_groups(
 
 @contextmanager
 def _silenced() -> Iterator[None]:
-    """Predictive sampling has no option against its log line."""
+    """Predictive sampling has no option against its log line. A potential, of which it warns,
+    has already acted on the draws."""
     logger = logging.getLogger("pymc")
     level = logger.level
     logger.setLevel(logging.WARNING)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The effect of Potentials")
+            yield
     finally:
         logger.setLevel(level)

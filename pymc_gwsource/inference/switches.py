@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp, softmax
 
-from ..checks.verdicts import Verdict
+from ..checks.verdicts import Verdict, not_checked
 from .cut_model import CutModel
 from .method import Fit, Method, Posterior, Sketch
 
@@ -73,9 +73,20 @@ def mixture(
 ) -> tuple[Posterior, np.ndarray]:
     """One posterior with each branch at its weight, and the setting of each of its draws."""
     evidence = np.array([posterior.log_evidence for posterior in posteriors])
-    rough = np.array([branch.sketch.log_evidence for branch in branches])
-    weights = softmax(np.where(np.isnan(evidence), rough, evidence))
+    if rough := np.isnan(evidence).any():
+        evidence = np.array([branch.sketch.log_evidence for branch in branches])
+    weights = softmax(evidence)
+    verdicts = (
+        _worst(branches, posteriors, weights) if len(branches) > 1 else posteriors[0].verdicts
+    )
+    if rough:
+        reason = (
+            "the log evidence, and with it the probability of any switch, is that of a normal "
+            "approximation at the mode. The posterior is too curved for bridge sampling."
+        )
+        verdicts = [*verdicts, not_checked("evidence", reason)]
     leader = posteriors[weights.argmax()]
+    leader = replace(leader, verdicts=verdicts, log_evidence=float(logsumexp(evidence)))
     chains, draws = leader.u.shape[0], min(posterior.u.shape[1] for posterior in posteriors)
     if len(branches) == 1:
         return leader, np.tile(branches[0].cut.setting, (chains, draws, 1))
@@ -97,8 +108,7 @@ def mixture(
         u=pick([posterior.u for posterior in posteriors]),
         y=pick([posterior.y for posterior in posteriors]),
         stats=xr.Dataset(stats),
-        verdicts=_worst(branches, posteriors, weights),
-        log_evidence=float(logsumexp(evidence)),
+        groups=posteriors[-1].groups,  # only the last has learned from every setting's runs
         approximate=any(posterior.approximate for posterior in posteriors),
     )
     return mixed, np.array([branch.cut.setting for branch in branches])[chosen]

@@ -1,0 +1,1 @@
+"""The ensemble method: many unknowns, and a simulator with no gradient."""

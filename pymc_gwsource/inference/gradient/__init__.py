@@ -1,0 +1,1 @@
+"""The gradient method: sample a differentiable simulator itself."""

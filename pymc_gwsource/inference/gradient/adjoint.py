@@ -1,0 +1,103 @@
+"""A differentiable simulator's response to the unknowns."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ...forward import flatten, unflatten
+from ...simulators.base import SimulationError
+from ...simulators.gradient import Linearisation
+from ..laplace.derivatives import Derivatives
+from ..laplace.response import Stretch
+from ..ledger import Ledger
+from ..method import InversionError
+
+# The gradient only steers: NUTS stays exact if it is a little off, and a curvature needs less.
+_GRADIENT_TOLERANCE, _CURVATURE_TOLERANCE = 1e-3, 1e-2
+# With more points, each well's stretched series is taken as linear between a few of its samples.
+_MOST_COTANGENTS = 400
+
+
+class AdjointResponse:
+    """Each `at` is one run, which the ledger counts."""
+
+    def __init__(self, derivatives: Derivatives, ledger: Ledger) -> None:
+        self.derivatives, self.ledger = derivatives, ledger
+        self.simulator, self.inputs = ledger.runner.simulator, ledger.runner.inputs
+        #: The message of the latest run that failed.
+        self.failure = ""
+
+    def at(self, v: np.ndarray) -> "AdjointTangent | None":
+        if self.ledger.left <= 0:
+            raise InversionError(
+                f"The {self.ledger.max_runs:,} runs of max_runs are spent. The gradient method "
+                "takes hundreds for a quick look, and tens of thousands to sample: leave it out."
+            )
+        values = unflatten(self.inputs, self.derivatives.inputs(v))
+        try:
+            run = self.simulator.linearise(**values)  # type: ignore[attr-defined]
+        except (SimulationError, ValueError) as error:
+            self.ledger.count(failed=True)
+            self.failure = str(error)
+            return None
+        self.ledger.count()
+        return AdjointTangent(self, v, run)
+
+
+class AdjointTangent:
+    def __init__(self, response: AdjointResponse, u: np.ndarray, run: Linearisation) -> None:
+        self._response, self._u, self.run, self.y = response, u, run, run.predictions
+
+    def pull_back(self, by_y: np.ndarray) -> np.ndarray:
+        try:
+            by_x = flatten(self._response.inputs, self.run.pullback(by_y, _GRADIENT_TOLERANCE))
+        except SimulationError:
+            return np.full(len(self._u), np.nan)
+        return self._response.derivatives.through_inputs(self._u, by_x)
+
+    def jacobian(self) -> np.ndarray:
+        return self._jacobian
+
+    def sensitivities(self, intervals: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A matrix that spreads a few sums of the predictions over all points; and the slopes of
+        those sums by each cell's ln K, and by a release in each interval and cell."""
+        cotangents, spread = self._summaries
+        found = self.run.sensitivities(cotangents, intervals, _CURVATURE_TOLERANCE)
+        return spread, found.log_k, found.release
+
+    @cached_property
+    def _jacobian(self) -> np.ndarray:
+        response, (cotangents, spread) = self._response, self._summaries
+        by_x = flatten(response.inputs, self.run.pullback(cotangents, _CURVATURE_TOLERANCE))
+        by_u = response.derivatives.through_inputs(self._u, by_x)
+        return spread @ np.nan_to_num(by_u)
+
+    @cached_property
+    def _summaries(self) -> tuple[np.ndarray, np.ndarray]:
+        points = self._response.simulator.points
+        assert points is not None
+        knots, shares = _knots(points)
+        gains = Stretch.about(self.y, points).slope(self.y)
+        cotangents = np.zeros((len(knots), len(points)))
+        cotangents[np.arange(len(knots)), knots] = 1
+        return cotangents, gains[:, None] * shares / gains[knots]
+
+
+def _knots(points: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Some of the points, and each point's share in them, as (point, knot)."""
+    if len(points) <= _MOST_COTANGENTS:
+        return np.arange(len(points)), np.eye(len(points))
+    place = [name for name in ("well", "quantity", "x", "y") if name in points]
+    wells = points.groupby(place, dropna=False).indices.values()
+    times = points["time"].rank(method="dense").to_numpy()
+    knots, columns = [], []
+    for rows in wells:
+        distinct, firsts = np.unique(times[rows], return_index=True)
+        count = min(len(distinct), max(3, _MOST_COTANGENTS * len(rows) // len(points)))
+        chosen = np.linspace(0, len(distinct) - 1, count).round().astype(int)
+        for knot, unit in zip(rows[firsts[chosen]], np.eye(count), strict=True):
+            knots.append(knot)
+            columns.append(np.zeros(len(points)))
+            columns[-1][rows] = np.interp(times[rows], distinct[chosen], unit)
+    return np.array(knots), np.array(columns).T

@@ -1,0 +1,131 @@
+"""Find the modes, learn their geometry from low-rank Hessians, and run NUTS on the simulator."""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ...checks.agreement import MAX_FAILED, modes
+from ...checks.verdicts import Verdict
+from ...forward import unflatten
+from ..cut_model import CutModel
+from ..laplace.climb import Landscape, Summit, climb
+from ..laplace.curvature import Curvature
+from ..laplace.derivatives import Derivatives
+from ..laplace.glance import glance
+from ..laplace.response import LinearResponse
+from ..method import InversionError, Posterior, Sketch, Task
+from ..overlay import Draws
+from ..switches import NEGLIGIBLE
+from .adjoint import AdjointResponse
+from .nuts import Sampler
+
+# Starts of the search, besides the priors' median. Positions, dates and directions make modes.
+_STARTS, _STARTS_WITH_PLACES = 1, 10
+# A variable with more plain elements than this is a field's terms, and starts level.
+_FEW_ELEMENTS = 8
+_BRIDGE_DRAWS = 600
+
+
+class GradientMethod:
+    def __init__(self, task: Task) -> None:
+        simulator = task.ledger.runner.simulator
+        if not getattr(simulator, "differentiable", False):
+            raise ValueError(
+                "method='gradient' needs a simulator with a gradient, which gw.Aquifer has on its "
+                "built-in engine. Use method='ensemble', or leave method= out."
+            )
+        self.task = task
+        #: The modes found for any setting of the switches, which are good starts for the next.
+        self.known: list[np.ndarray] = []
+
+    def start(self, cut: CutModel) -> "GradientFit":
+        return GradientFit(self.task, cut, self.known)
+
+
+class GradientFit:
+    def __init__(self, task: Task, cut: CutModel, known: list[np.ndarray]) -> None:
+        self.task, self.cut, self.ledger, self._known = task, cut, task.ledger, known
+        self._response = AdjointResponse(Derivatives(cut), task.ledger)
+        self._points = self._response.simulator.points
+        assert self._points is not None
+        tangents = map(self._response.at, cut.prior(np.ones(cut.size), 20, task.rng))
+        if (first := next(filter(None, tangents), None)) is None:
+            raise InversionError(f"Runs from the prior fail. One said: {self._response.failure}")
+        self._curvature = Curvature(cut, first.y, self._points, task.rng)
+        self._peaks: list[Summit] = []
+
+    def survey(self, floor: float) -> Sketch | None:
+        self.ledger.doing = "search"
+        peaks: list[Summit] = []
+        for start in [peak.normal.centre for peak in self._peaks] or self._starts():
+            if peak := climb(self._curvature, self._response, start, floor):
+                floor = max(floor, peak.log_mass - NEGLIGIBLE)
+                peaks = self._distinct([*peaks, peak], floor)
+        self._peaks = peaks
+        self._known += [peak.normal.centre for peak in peaks]
+        self.ledger.record("search", len(peaks))
+        if not peaks:
+            return None
+        leader, evidence = peaks[0], float(logsumexp([peak.log_mass for peak in peaks]))
+        return Sketch(leader.normal.centre, leader.tangent.y, leader.tangent.jacobian, evidence)
+
+    def _starts(self) -> list[np.ndarray]:
+        curvature, owners = self._curvature, self.cut.owners
+        names, counts = np.unique(owners, return_counts=True)
+        level = curvature.plain & np.isin(owners, names[counts > _FEW_ELEMENTS])
+        inputs = self._response.inputs
+        varies = unflatten(inputs, np.ptp(self.task.design, axis=0) > 0)
+        placed = any(
+            varies[name].any() and not (spec.positive or spec.rate_of)
+            for name, spec in inputs.items()
+        )
+        drawn = list(np.where(level, curvature.median, curvature.prior))
+        landscape = Landscape(curvature.derivatives, self._response)
+        if placed:  # from most places no plume reaches the wells, and there is nothing to climb
+            drawn.sort(key=lambda u: -landscape(u)[0])
+            drawn = drawn[:_STARTS_WITH_PLACES]
+        else:
+            allowed = (u for u in curvature.prior if np.isfinite(landscape(u)[0]))
+            drawn = [u for u, _ in zip(allowed, range(0 if self._known else _STARTS), strict=False)]
+        return [*self._known[-1:], curvature.median, *drawn]
+
+    def _distinct(self, peaks: list[Summit], floor: float) -> list[Summit]:
+        """Largest first, without those that a chain would reach from a larger one anyway."""
+        landscape = Landscape(self._curvature.derivatives, self._response)
+        kept: list[Summit] = []
+        for peak in sorted(peaks, key=lambda each: -each.log_mass):
+            # A chain roams about this far below the top, in the directions that the data inform.
+            roam = max(4.0, (peak.normal.precisions > 2).sum() / 2)
+            middles = ((peak.normal.centre + other.normal.centre) / 2 for other in kept)
+            if peak.log_mass >= floor and all(
+                landscape(u)[0] < peak.height - roam for u in middles
+            ):
+                kept.append(peak)
+        return kept
+
+    def glance(self) -> Posterior:
+        responses = [
+            LinearResponse.tangent_to(normal.centre, tangent.y, tangent.jacobian(), self._points)
+            for normal, _, tangent in self._peaks
+        ]
+        return glance(self.task, self._peaks, responses, len(self.cut.owners))
+
+    def sample(self) -> Posterior:
+        task = self.task
+        response = AdjointResponse(self._curvature.derivatives, self.ledger)
+        with Sampler(task, self._curvature, response, self._peaks) as sampler:
+            draws, verdicts = sampler.converged()
+            self.ledger.doing = "evidence"
+            z = draws.thinned(_BRIDGE_DRAWS // task.chains).z
+            evidence = sampler.overlay.log_evidence(z.reshape(-1, z.shape[-1]), task.rng)
+            y = sampler.predictions(draws)
+        verdicts += [modes(draws.mode, 0), _failures(draws, response.failure)]
+        return Posterior(draws.u, y, draws.stats, verdicts, evidence)
+
+
+def _failures(draws: Draws, message: str) -> Verdict:
+    """`message` is that of a run that failed, if any did."""
+    share = float(draws.stats["left_support"].mean()) if message else 0.0
+    text = f"{share:.0%} of the trajectories ended at a run that failed."
+    if share > MAX_FAILED:
+        text += f" The posterior presses on a region where the simulator fails: {message}"
+    return Verdict("failed_runs", share <= MAX_FAILED, share, MAX_FAILED, text)

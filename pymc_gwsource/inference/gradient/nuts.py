@@ -1,0 +1,123 @@
+"""Samples about some peaks for as long as convergence takes, learning their geometry on the way."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Self
+
+import loky
+import numpy as np
+import xarray as xr
+
+from ...checks.convergence import by_variable, convergence
+from ...checks.verdicts import Verdict
+from ...forward import unflatten
+from ..laplace.climb import Landscape, Summit
+from ..laplace.curvature import Curvature
+from ..laplace.normal import LowRankNormal
+from ..laplace.response import Response, predictions
+from ..method import Task
+from ..overlay import Draws, Overlay
+from .chains import Chains
+
+# The metric is the mean curvature over this many draws. It allows longer steps than the mode's.
+_CURVATURE_DRAWS = 24
+_PILOT_DRAWS, _TUNING_DRAWS, _DRAWS = 24, 16, 250
+# Chains that have not converged grow by a third at a time, to at most ten times their length.
+_MOST_STRETCHES = 9
+# Divergences call for the next acceptance; this many times their limit, for a fresh start too.
+_ACCEPTANCES, _SPOILED = (0.85, 0.93, 0.98), 3
+
+
+class Sampler:
+    """A context manager, whose threads end with it."""
+
+    def __init__(
+        self,
+        task: Task,
+        curvature: Curvature,
+        response: Response,
+        peaks: list[Summit],
+        cores: int = 0,
+    ) -> None:
+        self.task, self._curvature, self._response = task, curvature, response
+        self._landscape = Landscape(curvature.derivatives, response)
+        self._normals = [peak.normal for peak in peaks]
+        self.overlay = Overlay(self._density, self._normals)
+        self._size, self._ended = len(peaks[0].normal.centre), False
+        self._pool = ThreadPoolExecutor(cores or loky.cpu_count())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._ended = True  # or, after Ctrl-C, the threads would finish their chains
+        self._pool.shutdown()
+
+    def _density(self, v: np.ndarray) -> tuple[float, np.ndarray]:
+        if self._ended:
+            raise InterruptedError
+        return self._landscape(v)
+
+    def converged(self) -> tuple[Draws, list[Verdict]]:
+        """Extend the chains until they pass, with shorter steps if they diverge."""
+        task, ledger, wanted = self.task, self.task.ledger, self.task.draws
+        ledger.doing = "tune"
+        chains = Chains(self.overlay, (task.chains, self._size), task.rng, self._pool)
+        pilot = chains.tune(_PILOT_DRAWS, _ACCEPTANCES[0])
+        charts = [self._chart(pilot.u[pilot.mode == k], c) for k, c in enumerate(self._normals)]
+        self.overlay = Overlay(self._density, charts)
+        ends = zip(pilot.mode[:, -1], pilot.u[:, -1], strict=True)
+        chains.move_to(self.overlay, [charts[k].standardised(u) for k, u in ends])
+        acceptances, length, draws = list(_ACCEPTANCES), wanted or _DRAWS, None
+        chains.tune(_TUNING_DRAWS, acceptances.pop(0))
+        for _ in range(_MOST_STRETCHES):
+            ledger.doing = "sample"
+            if draws is None:
+                draws = chains.draw(length)
+            else:
+                draws = draws.then(chains.draw(max(length, draws.u.shape[1]) // 3))
+            kept = draws.thinned(wanted) if wanted else draws
+            r_hat, ess, smooth = verdicts = self._convergence(kept)
+            ledger.record("sample", len(charts))
+            too_few = wanted and kept.mode.size < ess.limit  # no length of chain can mend that
+            if too_few or (r_hat.passed and ess.passed and smooth.passed):
+                break
+            if not smooth.passed and acceptances:
+                chains.tune(_TUNING_DRAWS, acceptances.pop(0))
+                if smooth.value > _SPOILED * smooth.limit:
+                    draws = None
+        return kept, verdicts
+
+    def predictions(self, draws: Draws) -> np.ndarray:
+        return np.array(list(self._pool.map(lambda u: predictions(self._response, u), draws.u)))
+
+    def _chart(self, draws: np.ndarray, before: LowRankNormal) -> LowRankNormal:
+        """From the curvatures and gradients at some of a mode's `draws`."""
+
+        def local(v: np.ndarray) -> tuple[LowRankNormal, np.ndarray]:
+            tangent = self._response.at(v)
+            assert tangent is not None
+            return self._curvature.normal(v, tangent.y, tangent.jacobian()), self._density(v)[1]
+
+        if not len(draws := self.task.rng.permutation(draws)[:_CURVATURE_DRAWS]):
+            return before
+        normals, gradients = zip(*self._pool.map(local, draws), strict=True)
+        chart = LowRankNormal.averaged(draws.mean(axis=0), normals)
+        # The mean gradient is zero in truth, so a Newton step removes most of the mean's noise.
+        return replace(chart, centre=chart.point(chart.pull_back(None, np.mean(gradients, axis=0))))
+
+    def _convergence(self, draws: Draws) -> list[Verdict]:
+        """Of the unknowns, and of each source's summed rates and its share of them all."""
+        cut, inputs = self._curvature.cut, self.task.ledger.runner.inputs
+        u = draws.u[..., : len(cut.owners)]
+        sums = {name: np.zeros(draws.mode.shape) for name in inputs if inputs[name].rate_of}
+        for index in np.ndindex(draws.mode.shape):
+            values = unflatten(inputs, self._curvature.derivatives.inputs(u[index]))
+            for name, each in sums.items():
+                each[index] = values[name].sum()
+        sums = {name: each for name, each in sums.items() if np.ptp(each) > 0}
+        judged = {f"the sum of {name}": each for name, each in sums.items()}
+        if len(sums) > 1:
+            judged |= {f"the share of {n}": each / sum(sums.values()) for n, each in sums.items()}
+        answers = xr.Dataset({name: (("chain", "draw"), each) for name, each in judged.items()})
+        return convergence(by_variable(u, cut.owners).merge(answers), draws.stats)

@@ -1,0 +1,1 @@
+"""Normal approximations at a mode, for thousands of unknowns."""
