@@ -193,8 +193,9 @@ def ranked(
     for number in range(1, count + 1):
         strength = np.einsum("ij,ij->j", signals, signals)
         whole = strength + results.variance + np.finfo(float).tiny
-        # Among so many draws, a signal that has nothing to do with the answer explains some too.
-        by_chance = (left @ left) * strength / draws
+        # Leaving out each draw's product with itself keeps a few odd draws from making a place
+        # look good, and gives an unrelated signal no credit.
+        by_chance = np.einsum("i,ij,ij->j", left**2, signals, signals)
         gain = (((left @ signals) ** 2 - by_chance) / whole).clip(0, unexplained)
         if number == 1:
             table = points.assign(narrowing=1 - np.sqrt(1 - gain))

@@ -12,7 +12,6 @@ from ..forward import Table
 from .error_model import CLASS_NAME, as_constants
 from .predictions import tied_to
 from .rows import checked_rows, with_levels
-from .rows import stated_error as stated_error
 from .well_filter import WellFilter
 
 #: No error is smaller than this fraction of the data's level. Simulators are not that accurate,
@@ -108,7 +107,7 @@ def Measurements(
         value = pt.sinh(stretched) * floor / relative
         return pt.where(censored, pt.maximum(value, limit), value)
 
-    variable = pm.CustomDist(
+    return pm.CustomDist(
         name,
         pt.specify_shape(predicted, len(rows)),
         *_error_parameters(name, rows, order, model_error),
@@ -120,8 +119,6 @@ def Measurements(
         observed=limit,
         dims=dims,
     )
-    variable.owner.op.measurements = rows  # for the misfit check
-    return variable
 
 
 def _relative_error(rows: pd.DataFrame, given: float | None, needed: bool) -> pd.Series:
