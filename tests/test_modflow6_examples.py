@@ -82,3 +82,14 @@ def test_invert_recovers_a_planted_source_and_k(models):
     table = script["recovery"](model, truth, gw.invert(model, random_seed=0))
     assert (table["error in sd"] < 3).all()
     assert (table["sd / prior sd"] < 0.2).all()
+
+
+def test_the_layered_example_is_proportional_to_its_leak(tmp_path):
+    script = runpy.run_path(Path(__file__).parents[1] / "examples" / "own_model.py")
+    simulator = script["own_simulator"](tmp_path)
+    K = np.random.default_rng(0).lognormal(0, 0.5, (3, 10, 16))
+    truth = {"K": K, "recharge": 4e-4, "x": 120, "y": 160, "rate": np.arange(8.0)}
+    once, twice = (simulator.run(**truth | {"rate": n * truth["rate"]}) for n in (1, 2))
+    np.testing.assert_allclose(
+        twice, np.where(simulator.points["quantity"] == "concentration", 2, 1) * once, 1e-3
+    )
