@@ -112,10 +112,11 @@ def nuts():
     case = gw.cases.three_zones()
     runs = gw.run_design(case.simulator, case.bounds, n=500, random_seed=0)
     fitted, _ = gw.compare_surrogates(runs, {"GP": gw.GP(), "DCN": gw.DCN(), "SAE": gw.SAE()})
+    low_rank = {"adaptation": "low_rank", "max_treedepth": 6}  # a quarter of the gradients
     results, table = gw.compare_samplers(
         {name: case.model(surrogate) for name, surrogate in fitted.items()},
         ["ISIC", "CHSIP", "nutpie"],
-        baseline=(case.model(), {"nuts_sampler": "nutpie"}),
+        baseline=(case.model(), {"nuts_sampler": "nutpie", "nuts": low_rank, "tune": 300}),
         chains=2,
         random_seed=0,
     )

@@ -60,7 +60,7 @@ def test_chains_on_two_cores_outlive_failed_runs(half_normal, sampler):
 
 
 def test_nuts_on_the_three_zones_simulator_finds_the_reference_posterior():
-    """A short chain, from the mode and with its curvature. The benchmarks have a plain one."""
+    """A short chain, from the mode and with its curvature. The benchmarks have a long one."""
     model = gw.cases.three_zones().model()
     density, start = model.logp_dlogp_function(ravel_inputs=True), model.initial_point()
     density.set_extra_values({})
