@@ -75,18 +75,21 @@ def _field_root(fine):
     return _root(centres / LENGTHS, rough=fine)
 
 
-def truth(kind, seed):
-    rng, fine = np.random.default_rng([KINDS.index(kind), seed]), kind in ("rough", "innocent")
-    site, table = aquifer(fine), points()
-    field = _field_root(fine) @ rng.normal(size=site.grid.active.size)
+def drawn_inputs(kind, rng):
+    root = _field_root(fine := kind in ("rough", "innocent"))
+    field = root @ rng.normal(size=len(root))
     log_k = np.log(10) + rng.normal(0, 0.3) + (0 * field if kind == "uniform" else field)
-    inputs = {"K": np.exp(log_k).reshape(site.grid.shape)}
+    inputs = {"K": np.exp(log_k).reshape(40 if fine else 20, -1)}
     for name in SUSPECTS:
         series = 0.8 * _root(EDGES[:-1, None] / (2 * YEAR)) @ rng.normal(size=16)
         inputs[name] = 100 * np.exp(rng.normal() + series)
-    if kind == "innocent":
-        inputs["B"] = np.zeros(16)
-    simulator = site.simulator(table)
+    return inputs | ({"B": np.zeros(16)} if kind == "innocent" else {})
+
+
+def truth(kind, seed):
+    rng, table = np.random.default_rng([KINDS.index(kind), seed]), points()
+    inputs = drawn_inputs(kind, rng)
+    simulator = aquifer(fine=kind in ("rough", "innocent")).simulator(table)
     totals = {name: inputs[name] @ np.diff(EDGES) / 1000 for name in SUSPECTS}
     return Truth(measured(table, simulator.run(**inputs), rng), simulator, inputs, totals)
 
@@ -124,10 +127,14 @@ def model(table, K="field", switches="", simulator=None):
 
 
 def answers(result):
+    return answers_of({name: result["simulator_inputs"][name].to_numpy() for name in SUSPECTS})
+
+
+def answers_of(rates):
     """A row per draw: each suspect's total in kg and centre in time in years, and B's share."""
     found = {}
     for name in SUSPECTS:
-        masses = result["simulator_inputs"][name].to_numpy().reshape(-1, 16) * np.diff(EDGES) / 1000
+        masses = rates[name].reshape(-1, 16) * np.diff(EDGES) / 1000
         found[name] = masses.sum(axis=1)
         with np.errstate(invalid="ignore"):
             found[f"centre {name}"] = masses @ (EDGES[:-1] + YEAR / 4) / found[name] / YEAR

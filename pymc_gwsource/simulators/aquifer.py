@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from ..forward import Input
 from ..site.aquifer import Site
 from ..site.slots import inputs_of
 from ..site.wording import site_properties, site_stresses
@@ -171,6 +172,13 @@ class AquiferSimulator(BaseSimulator):
             return self.refined(2)
         except ValueError:  # past the limit on cells or steps
             return None
+
+    def with_k_factor(self, name: str) -> Self:
+        """For runs and gradients with one more input, which multiplies the K of each cell."""
+        return self._copy(
+            inputs=self.inputs | {name: Input(self.aquifer.grid.shape, positive=True)},
+            _discrete=Discretisation(self.aquifer, self.refine, name),
+        )
 
     def refinement_error(self, by: int = 3, /, **numbers: ArrayLike) -> pd.DataFrame:
         """How far each prediction moves when cells and time steps are `by` times smaller.

@@ -90,9 +90,13 @@ class ProblemWorth(Protocol):
 
 
 class Discretisation:
-    """A site on its grid and time steps, both made `refine` times finer."""
+    """A site on its grid and time steps, both made `refine` times finer.
 
-    def __init__(self, site: Site, refine: int) -> None:
+    `k_factor` names one more input, which multiplies the K of each unrefined cell.
+    """
+
+    def __init__(self, site: Site, refine: int, k_factor: str | None = None) -> None:
+        self._k_factor = k_factor
         self.site, self.refine = site, whole_number("refine", refine)
         self.steps = site.steps * self.refine
         if self.steps > MAX_STEPS:
@@ -138,6 +142,8 @@ class Discretisation:
     def problem_with_features(self, values: Values) -> tuple[Problem, Features]:
         slots, known = self.site.slots, self._known_fields
         fields = {n: known[n] if n in known else self._field(n, values) for n in FIELDS}
+        if self._k_factor:
+            fields["K"] = fields["K"] * subdivide(values[self._k_factor], self.refine)
         features = {
             n: self._features(n, values) for n in self._parts if n not in self._known_stresses
         }
@@ -161,9 +167,14 @@ class Discretisation:
     ) -> dict[str, np.ndarray]:
         """The worth of the inputs, from that of their problem after it was `divided` by `scale`."""
         gradients: dict[str, np.ndarray] = {}
+        if self._k_factor:
+            by_factor = worth.by("K") * self._field("K", values)
+            gradients[self._k_factor] = block_sums(by_factor, self.refine)
         for name, slot in self.site.slots.items():
             if slot.unknowns:
                 of_slot = worth.by(name) / (scale if name == "background" else 1.0)
+                if name == "K" and self._k_factor:
+                    of_slot = of_slot * subdivide(values[self._k_factor], self.refine)
                 if name in FIELDS:
                     of_slot = self._pull_field(name, len(slot.shape_in(values)), of_slot)
                 slot.pull(values, of_slot, gradients)

@@ -4,22 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pymc as pm
-import pytensor
-import pytensor.tensor as pt
-from pytensor.graph.replace import graph_replace
 
 from ...inference.laplace.climb import Summit, climb
 from ...inference.laplace.curvature import Curvature
 from ...inference.laplace.response import LinearResponse, LinearTangent
-from ...ops import INTERPRETED
-from ...priors.lognormal import Field
-from ...simulators.base import BaseSimulator
 
-# The standard deviations of ln K that are tried: a uniform sand's, and a usual aquifer's.
-_FIELD_SDS = (0.3, 1.0)
-# The wells span about this many correlation lengths of the heterogeneity that matters to them.
-_LENGTHS_ACROSS_WELLS = 4
 # Of the grid's error, in changes on halving the cells; a first-order scheme's whole error is 2.
 _GRID_ERROR_SD = 2.0
 # A missing source is sought in this many cells at most. They and their intervals make about
@@ -57,42 +46,6 @@ def finer_grid(curvature: Curvature, base: Rival, change: np.ndarray) -> Rival:
         return rival._replace(cause="a finer grid", repair="Raise refine= in aquifer.simulator.")
     repair = "Let the dispersivities be unknown, and K a gw.Field."
     return rival._replace(cause="more spreading than the model has", repair=repair)
-
-
-def heterogeneity(curvature: Curvature, base: Rival, patterns: np.ndarray) -> Rival:
-    """`patterns` are independent effects of a ln K field of variance 1, stretched."""
-    repair = (
-        "Give K a field, with K=gw.Field('K', simulator, median=...), or widen the one that it has."
-    )
-    rivals = [
-        fitted(
-            curvature, base.response.with_errors(sd * patterns), base.peak.normal.centre,
-            "heterogeneity that the model lacks", repair,
-        )
-        for sd in _FIELD_SDS
-    ]  # fmt: skip
-    best = max(rivals, key=lambda rival: rival.log_evidence)
-    return best._replace(log_evidence=best.log_evidence - np.log(len(rivals)))
-
-
-class TrialField:
-    """A ln K field of variance 1 on the simulator's cells, as a linear map of its `terms`."""
-
-    def __init__(self, simulator: BaseSimulator) -> None:
-        assert simulator.points is not None
-        places = simulator.points[["x", "y"]].dropna().to_numpy()
-        span = np.linalg.norm(np.ptp(places, axis=0)) if len(places) else 0
-        with pm.Model(model=None) as model:
-            length = span / _LENGTHS_ACROSS_WELLS or None
-            logs = pt.log(Field("K", simulator, median=1, level_sd=0, length=length))
-        terms, by_cell = model["K_terms"].type(), logs.type()
-        logs = graph_replace(logs, {model["K_terms"]: terms})
-        by_term = pt.grad(None, terms, known_grads={logs: by_cell})
-        self.terms = terms.type.shape[0]
-        self.logs = pytensor.function([terms], logs, INTERPRETED)
-        self.pull_back = pytensor.function(
-            [by_cell], by_term, INTERPRETED, givens={terms: pt.zeros(self.terms)}
-        )
 
 
 @dataclass(frozen=True)

@@ -9,32 +9,37 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ...forward import Input, flatten, unflatten
+from ...forward import unflatten
 from ...inference.cut_model import CutModel
 from ...inference.gradient.adjoint import AdjointResponse, AdjointTangent
 from ...inference.laplace.climb import climb
 from ...inference.laplace.curvature import Curvature
-from ...inference.laplace.response import LinearResponse
+from ...inference.laplace.response import LinearResponse, Stretch
 from ...inference.ledger import Ledger
 from ...inference.method import InversionError, Sketch
 from ...runs.dataset import points_or_default
-from ...runs.runner import Runner, attempt
+from ...runs.runner import attempt
 from ..residuals import BY_WELL, residuals
 from ..verdicts import Verdict, not_checked
 from . import rivals
-from .rivals import Rival, TrialField
+from .heterogeneity import TRIAL_FIELDS, FieldResponse, TrialField, heterogeneity
+from .rivals import Rival
 
 #: The runs that every such test needs: one at the mode, and one on a finer grid.
 STRUCTURE_RUNS = 2
 # Data from the model itself give a rival this much log evidence under once in 150.
 _EVIDENCE = 5.0
 # An answer has moved if the rival puts it outside the model's 95% interval this often.
-_MOVED = 0.25
+_MOVED = 0.1
 # Residuals give cause to look further if the stated errors alone give as much this seldom.
 _CAUSE = 0.1
-_ANSWER_DRAWS, _SOURCE_INTERVALS = 300, 4
-# Without a gradient: runs on random fields, with a spread of ln K that keeps them nearly linear.
-_TRIAL_FIELDS, _TRIAL_SD = 40, 0.2
+# Past this chance the model is surely not exact, and only the estimated model error of
+# gw.Measurements hides that. Heterogeneity, which every aquifer has, is then taken for the cause
+# unless the evidence is clearly against it.
+_SURE_CAUSE = np.exp(-_EVIDENCE)
+# In stated errors: no residual counts for more than the first, nor at all below the second.
+_OUTLIER, _TRIFLE = 3.0, 0.2
+_ANSWER_DRAWS, _SOURCE_INTERVALS = 1000, 4
 # Where no rival can be tried, a model error of this many measurement errors is refused.
 _UNTESTED_ERROR_RATIO = 5.0
 
@@ -70,13 +75,20 @@ def structure(cut: CutModel, sketch: Sketch, ledger: Ledger, rng: np.random.Gene
         return Verdict("structure", True, 0.0, _MOVED, message)
     makers, current, harmless, moved = dict(trial.makers), trial.base, [], 0.0
     while makers:
-        found = {name: rival for name, make in makers.items() if (rival := make(current))}
-        name = max(found, key=lambda each: found[each].log_evidence, default=None)
-        if name is None or (gain := found[name].log_evidence - current.log_evidence) < _EVIDENCE:
+        found = {
+            name: rival
+            for name, make in makers.items()
+            if (rival := make(current))
+            and rival.log_evidence - current.log_evidence > trial.needed.get(name, _EVIDENCE)
+        }
+        if not found:
             break
-        current = found[name]
+        name = max(found, key=lambda each: found[each].log_evidence)
+        gain, current = found[name].log_evidence - current.log_evidence, found[name]
         moved, answer = trial.moved(current)
         favoured = f"The data favour {current.cause}, by {gain:.0f} in log evidence"
+        if gain < _EVIDENCE:
+            favoured = f"The residuals are not just noise, and {current.cause} can explain them"
         if moved > _MOVED:
             effect = f"{answer} lies outside its present 95% interval with probability {moved:.2f}"
             message = f"{favoured}. Allowing for that, {effect}. {current.repair}"
@@ -85,7 +97,7 @@ def structure(cut: CutModel, sketch: Sketch, ledger: Ledger, rng: np.random.Gene
         del makers[name]
         if name == "another source":  # nothing linear can be added to its plume
             break
-    quiet = f"The data give no sign of {' or '.join(trial.makers)}."
+    quiet = f"The data give no sign of {', or of '.join(trial.makers)}."
     return Verdict(
         "structure", True, moved, _MOVED, " ".join([*(harmless or [quiet]), untested]).strip()
     )
@@ -112,13 +124,19 @@ class _Trial:
         self._sketch = sketch
         u, y = sketch.centre[None], sketch.predictions[None]
         rows = residuals(cut.original, cut.named(u, y), cut.corrected(u, y), self.points)
-        self.has_cause = rows is None or _chance(rows) < _CAUSE
+        chance = _CAUSE / 2 if rows is None else _chance(rows)
+        self.has_cause = chance < _CAUSE
+        self._field = TrialField(ledger) if self.has_cause else None
+        #: The log evidence by which a rival must lead, where that is not the usual.
+        self.needed: dict[str, float] = {}
+        if chance < _SURE_CAUSE and self._field and not self._field.in_model:
+            self.needed["heterogeneity"] = -_EVIDENCE
 
         change = cut.grid_change if cut.grid_change.any() else grid_change(cut, u[0], ledger)
-        if self.has_cause and hasattr(self.simulator, "linearise"):
-            self._from_adjoint()
-        elif self.has_cause:
-            self._from_runs(rows)
+        if self._field and hasattr(self.simulator, "linearise"):
+            self._from_adjoint(self._field)
+        elif self._field:
+            self._from_runs(self._field, rows)
         if isinstance(change, str):
             self.untested["a finer grid"] = change
         elif change.any():
@@ -134,7 +152,7 @@ class _Trial:
         response = LinearResponse.tangent_to(u, y, jacobian, self.points)
         return rivals.fitted(self.curvature, response, u)
 
-    def _from_adjoint(self) -> None:
+    def _from_adjoint(self, field: TrialField) -> None:
         """A surrogate's error must not pass for a misfit, so climb on the simulator first."""
         response, peak = AdjointResponse(self.curvature.derivatives, self.ledger), None
         with suppress(InversionError):
@@ -145,59 +163,42 @@ class _Trial:
         tangent = peak.tangent
         assert isinstance(tangent, AdjointTangent)
         self._sketch = Sketch(peak.normal.centre, tangent.y, tangent.jacobian, peak.log_mass)
-        spread, by_log_k, by_release = tangent.sensitivities(_SOURCE_INTERVALS)
-        field, plan = TrialField(self.simulator), self.simulator.plan_view()
+        plan = self.simulator.plan_view()
+        u, stretch = peak.normal.centre, self.base.response.stretch
+        with suppress(InversionError):
+            varied = FieldResponse(response.derivatives, field, 1.0)
+            if level := varied.at(np.r_[u, np.zeros(field.terms)]):
+                patterns = level.jacobian()[:, len(u) :] / stretch.slope(tangent.y)[:, None]
+                self.makers["heterogeneity"] = partial(
+                    heterogeneity, self.curvature, patterns=patterns, field=field
+                )
+        if "heterogeneity" not in self.makers:
+            self.untested["heterogeneity"] = "no run was left for it"
         assert plan is not None
-        patterns = spread @ np.array([field.pull_back(row) for row in by_log_k])
-        patterns /= self.base.response.stretch.slope(tangent.y)[:, None]
-        self.makers["heterogeneity"] = partial(
-            rivals.heterogeneity, self.curvature, patterns=patterns
-        )
-        places = np.mean(plan.polygons, axis=1)
+        spread, by_release = tangent.by_release(_SOURCE_INTERVALS)
         self.makers["another source"] = partial(
-            rivals.missing_source, self.curvature,
-            spread=spread, release=by_release[..., plan.active], places=places,
+            rivals.missing_source, self.curvature, spread=spread,
+            release=by_release[..., plan.active], places=np.mean(plan.polygons, axis=1),
         )  # fmt: skip
 
-    def _from_runs(self, rows: pd.DataFrame | None) -> None:
+    def _from_runs(self, field: TrialField, rows: pd.DataFrame | None) -> None:
         self.untested["another source"] = "that needs a gw.Aquifer"
-        name = "_".join(["factor", *self.inputs])  # unlike any input's name
-        varied = getattr(self.simulator, "with_k_factor", lambda name: None)(name)
-        if varied is None:
+        sketch = self._sketch
+        if field.simulator is None:
             self.untested["heterogeneity"] = "this simulator has no K to vary"
             self.gross_error = "" if rows is None else _gross_error(rows)
-            return
-        shape = varied.cell_centres()[0].shape
-        if any(spec.shape in (shape, shape[1:]) for spec in self.inputs.values()):
+        elif field.in_model:
             self.untested["more heterogeneity"] = "the model has a field"
-            return
-        if self.ledger.left <= _TRIAL_FIELDS:
+        elif self.ledger.left <= TRIAL_FIELDS:
             self.untested["heterogeneity"] = "too few runs were left"
-            return
-        field, inputs = (
-            TrialField(self.simulator),
-            self.inputs | {name: Input(shape, positive=True)},
-        )
-        values = unflatten(self.inputs, self.cut.inputs_at(self._sketch.centre[None])[0])
-        terms = np.vstack(
-            [np.zeros(field.terms), self.rng.normal(size=(_TRIAL_FIELDS, field.terms))]
-        )
-        x = [flatten(inputs, values | {name: np.exp(field.logs(_TRIAL_SD * t))}) for t in terms]
-        with Runner(varied, inputs, executor=self.ledger.executor, progressbar=False) as runner:
-            plain, *runs = runner.run(np.array(x))
-        for run in (plain, *runs):
-            self.ledger.count(failed=run.output is None)
-        outputs = [run.output for run in runs if run.output is not None]
-        if plain.output is None or len(outputs) < _TRIAL_FIELDS / 2:
+        elif found := field.effects(
+            self.cut.inputs_at(sketch.centre[None])[0],
+            Stretch.about(sketch.predictions, self.points),
+        ):
+            self._sketch = replace(sketch, predictions=found[0])
+            self.makers["heterogeneity"] = partial(heterogeneity, self.curvature, patterns=found[1])
+        else:
             self.untested["heterogeneity"] = "most runs on varied fields failed"
-            return
-        self._sketch = replace(self._sketch, predictions=plain.output)
-        stretch = self.base.response.stretch
-        patterns = (stretch(np.array(outputs)) - stretch(plain.output)).T
-        patterns /= _TRIAL_SD * np.sqrt(len(outputs))
-        self.makers["heterogeneity"] = partial(
-            rivals.heterogeneity, self.curvature, patterns=patterns
-        )
 
     def moved(self, rival: Rival) -> tuple[float, str]:
         """How often `rival` puts an answer outside the model's 95% interval: the worst, by name."""
@@ -212,7 +213,7 @@ class _Trial:
         """A row per draw: what each source released, when and where; or else the inputs' means."""
         u = rival.peak.normal.draws(_ANSWER_DRAWS, self.rng)[:, : len(self.cut.owners)]
         rows = []
-        for x in self.cut.inputs_at(u):
+        for x in map(self.curvature.derivatives.inputs, u):
             values, row = unflatten(self.inputs, x), {}
             with suppress(ValueError):  # a normal approximation can overstep a bound
                 free = not self.simulator.releases_cost_runs
@@ -227,9 +228,10 @@ class _Trial:
 
 
 def _chance(rows: pd.DataFrame) -> float:
-    """Of residuals as large as these, or with such levels and trends in each well, from the
-    stated errors alone."""
+    """That the stated errors alone give residuals as large as these, or with such levels and
+    trends in each well, or that keep their sign so well from one sample to the next."""
     rows = rows[rows["excess"] != 0]  # a non-detect that the model agrees with says nothing
+    rows = rows.assign(excess=rows["excess"].clip(-_OUTLIER, _OUTLIER))
     wells = rows.groupby(BY_WELL)
     order = wells.cumcount() - (wells["excess"].transform("size") - 1) / 2
     sums = rows.assign(trend=order * rows["excess"], weight=order**2).groupby(BY_WELL)
@@ -239,7 +241,11 @@ def _chance(rows: pd.DataFrame) -> float:
         stats.chi2.sf(squares.sum(), len(squares))
         for squares in (rows["excess"] ** 2, np.r_[levels, trends])
     ]
-    return float(np.nan_to_num(min(chances), nan=1.0))
+    # Signs show a model's error even where the stated one is too large.
+    rows = rows[rows["excess"].abs() > _TRIFLE]
+    pairs = (rows["excess"] * rows.groupby(BY_WELL)["excess"].shift()).dropna()
+    chances.append(stats.binom.sf((pairs > 0).sum() - 1, len(pairs), 0.5))
+    return float(np.nan_to_num(chances, nan=1.0).min())
 
 
 def _gross_error(rows: pd.DataFrame) -> str:

@@ -26,6 +26,8 @@ _SPREAD = 0.4
 # The regression's error joins the noise, at this multiple of its variance; and at more while the
 # runs are fewer than `_EARLY_RUNS`, which keeps the first steps short.
 _ERROR_MULTIPLE, _EARLY_RUNS = 2.0, 150
+# The answer's draws lie further out than the runs, where the error is larger: it errs wide.
+_FINAL_ERROR_MULTIPLE = 8.0
 # A mode is known once the regression misses by less than this many noise sd.
 _KNOWN = 0.7
 # Rounds that another setting of the switches gets at first. Its evidence is then known only
@@ -95,7 +97,7 @@ class EnsembleMethod:
             # One regression for all, so that its errors do not pass for evidence.
             regression = leader.regressed(self.runs)
             for fit in fits:
-                fit.mode = fit.climbed(regression, len(self.runs.x))
+                fit.mode = fit.climbed(regression)
             due = number % _ROUNDS_BETWEEN_TESTS == 0 and regression.miss < _KNOWN
             if due or not self.room:
                 error, answer = leader.disagreement()
@@ -138,7 +140,8 @@ class EnsembleFit:
         rounds = method.ledger.max_runs // (2 * method.batch) if self is first else _TRIAL_ROUNDS
         for left in reversed(range(rounds + 1)):
             before, runs = self._u, method.runs
-            self.mode = self.climbed(regression := self.regressed(runs), len(runs.x))
+            regression, early = self.regressed(runs), max(1, _EARLY_RUNS / len(runs.x))
+            self.mode = self.climbed(regression, early * _ERROR_MULTIPLE)
             normal = self.mode.peak.normal
             moved = normal.remoteness(np.r_[before, normal.centre[len(before) :]])[0]
             # Runs from the last mode serve this one if it has moved less than they scatter.
@@ -169,8 +172,10 @@ class EnsembleFit:
             options.append(Regression.fitted(runs, straight, line, self._y, noise, self._groups))
         return min(options, key=lambda regression: regression.miss)
 
-    def climbed(self, regression: Regression, runs: int, move: bool = True) -> _Mode:
-        patterns = regression.patterns(_ERROR_MULTIPLE * max(1, _EARLY_RUNS / runs))
+    def climbed(
+        self, regression: Regression, multiple: float = _ERROR_MULTIPLE, move: bool = True
+    ) -> _Mode:
+        patterns = regression.patterns(multiple)
         response = RegressionResponse(self._curvature.derivatives, regression, patterns)
         starts = (np.r_[u, np.zeros(patterns.shape[1])] for u in [self._u, *self._curvature.prior])
         peaks = (climb(self._curvature, response, v, settled=0.5, curvatures=3) for v in starts)
@@ -189,7 +194,7 @@ class EnsembleFit:
         """Half the largest gap, in sd, between the inputs that each half of the runs gives."""
         runs = self.method.runs
         halves = [Runs(runs.x[half::2], runs.y[half::2]) for half in (0, 1)]
-        modes = [self.climbed(self.regressed(half), len(half.x), move=False) for half in halves]
+        modes = [self.climbed(self.regressed(half), move=False) for half in halves]
         draws = self.mode.peak.normal.draws(_ANSWER_DRAWS, self.task.rng)
         u = [v[: len(self._u)] for v in (*(mode.peak.normal.centre for mode in modes), *draws)]
         gaps = []
@@ -206,7 +211,8 @@ class EnsembleFit:
         return glance(self.task, [self.mode.peak], [self.mode.response], len(self._u))
 
     def sample(self) -> Posterior:
-        halves, (response, peak) = self.method.finished, self.mode
+        halves, regression = self.method.finished, self.mode.response.regression
+        response, peak = self.climbed(regression, _FINAL_ERROR_MULTIPLE)
         # The regression holds the interpreter, so more threads would only wait.
         with Sampler(self.task, self._curvature, response, [peak], cores=1) as sampler:
             draws, verdicts = sampler.converged()

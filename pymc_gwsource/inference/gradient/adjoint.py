@@ -28,15 +28,21 @@ class AdjointResponse:
         #: The message of the latest run that failed.
         self.failure = ""
 
+    def values(self, v: np.ndarray) -> dict[str, np.ndarray]:
+        return unflatten(self.inputs, self.derivatives.inputs(v))
+
+    def through_values(self, v: np.ndarray, by_values: dict[str, np.ndarray]) -> np.ndarray:
+        """Gradients by the inputs as a gradient by `v`; or a row of each."""
+        return self.derivatives.through_inputs(v, flatten(self.inputs, by_values))
+
     def at(self, v: np.ndarray) -> "AdjointTangent | None":
         if self.ledger.left <= 0:
             raise InversionError(
                 f"The {self.ledger.max_runs:,} runs of max_runs are spent. The gradient method "
                 "takes hundreds for a quick look, and tens of thousands to sample: leave it out."
             )
-        values = unflatten(self.inputs, self.derivatives.inputs(v))
         try:
-            run = self.simulator.linearise(**values)  # type: ignore[attr-defined]
+            run = self.simulator.linearise(**self.values(v))  # type: ignore[attr-defined]
         except (SimulationError, ValueError) as error:
             self.ledger.count(failed=True)
             self.failure = str(error)
@@ -51,27 +57,25 @@ class AdjointTangent:
 
     def pull_back(self, by_y: np.ndarray) -> np.ndarray:
         try:
-            by_x = flatten(self._response.inputs, self.run.pullback(by_y, _GRADIENT_TOLERANCE))
+            by_values = self.run.pullback(by_y, _GRADIENT_TOLERANCE)
         except SimulationError:
             return np.full(len(self._u), np.nan)
-        return self._response.derivatives.through_inputs(self._u, by_x)
+        return self._response.through_values(self._u, by_values)
 
     def jacobian(self) -> np.ndarray:
         return self._jacobian
 
-    def sensitivities(self, intervals: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A matrix that spreads a few sums of the predictions over all points; and the slopes of
-        those sums by each cell's ln K, and by a release in each interval and cell."""
+    def by_release(self, intervals: int) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix that spreads a few of the predictions over all points, and the slopes of those
+        few by the mass released in each interval and cell."""
         cotangents, spread = self._summaries
-        found = self.run.sensitivities(cotangents, intervals, _CURVATURE_TOLERANCE)
-        return spread, found.log_k, found.release
+        return spread, self.run.sensitivities(cotangents, intervals, _CURVATURE_TOLERANCE).release
 
     @cached_property
     def _jacobian(self) -> np.ndarray:
-        response, (cotangents, spread) = self._response, self._summaries
-        by_x = flatten(response.inputs, self.run.pullback(cotangents, _CURVATURE_TOLERANCE))
-        by_u = response.derivatives.through_inputs(self._u, by_x)
-        return spread @ np.nan_to_num(by_u)
+        cotangents, spread = self._summaries
+        by_values = self.run.pullback(cotangents, _CURVATURE_TOLERANCE)
+        return spread @ np.nan_to_num(self._response.through_values(self._u, by_values))
 
     @cached_property
     def _summaries(self) -> tuple[np.ndarray, np.ndarray]:

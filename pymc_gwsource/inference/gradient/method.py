@@ -23,6 +23,8 @@ _STARTS, _STARTS_WITH_PLACES = 1, 10
 # A variable with more plain elements than this is a field's terms, and starts level.
 _FEW_ELEMENTS = 8
 _BRIDGE_DRAWS = 600
+# It halves a run's time, and is used if it changes the log density by no more than this.
+_LOOSE_TOLERANCE, _UNNOTICED = 1e-4, 0.05
 
 
 class GradientMethod:
@@ -109,9 +111,18 @@ class GradientFit:
         ]
         return glance(self.task, self._peaks, responses, len(self.cut.owners))
 
+    def _quickest_response(self) -> AdjointResponse:
+        """With a looser solver, unless the data are precise enough to notice."""
+        derivatives, normal = self._curvature.derivatives, self._peaks[0].normal
+        loose = AdjointResponse(derivatives, self.ledger)
+        loose.simulator = loose.simulator.loosened(_LOOSE_TOLERANCE)  # type: ignore[attr-defined]
+        landscapes = Landscape(derivatives, loose), Landscape(derivatives, self._response)
+        heights = [[each(u)[0] for each in landscapes] for u in normal.draws(5, self.task.rng)]
+        return loose if np.allclose(*np.transpose(heights), 0, _UNNOTICED) else self._response
+
     def sample(self) -> Posterior:
         task = self.task
-        response = AdjointResponse(self._curvature.derivatives, self.ledger)
+        response = self._quickest_response()
         with Sampler(task, self._curvature, response, self._peaks) as sampler:
             draws, verdicts = sampler.converged()
             self.ledger.doing = "evidence"

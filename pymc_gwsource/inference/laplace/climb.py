@@ -1,5 +1,6 @@
 """Climbs to a mode, and approximates it by Laplace's method."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -69,8 +70,8 @@ def climb(
         if not left:
             break
         v, height = _ascend(landscape, peak, settled)
-        if (gain := height - peak.height) < settled:
-            break
+        if (gain := height - peak.height) < settled:  # so short a way changes no curvature
+            return Summit(replace(peak.normal, centre=v), height, response.at(v) or tangent)
         if peak.log_mass + (1 + _PATIENCE) * (gain + 1) < floor:
             return None
     return peak

@@ -101,9 +101,9 @@ class Curvature:
         for block in self._blocks:
             own = columns[block, : len(block)]
             sizes, axes = np.linalg.eigh((own + own.T) / 2)
-            roots.append((axes * np.sqrt(sizes.clip(0))).T / gains[block])
+            roots.append(sparse.coo_array((axes * np.sqrt(sizes.clip(0))).T / gains[block]))
         order = np.argsort(np.concatenate(self._blocks))
-        return sparse.csr_array(sparse.block_diag(roots, format="csr")[:, order])
+        return sparse.block_diag(roots, format="csr")[:, order]
 
     def normal(self, v: np.ndarray, y: np.ndarray, jacobian: np.ndarray) -> LowRankNormal:
         """About `v`, where the predictions are `y` and have these slopes by `v`."""
