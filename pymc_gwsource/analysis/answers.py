@@ -5,13 +5,13 @@ from pathlib import Path
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm, Normalize
+from matplotlib.colors import Normalize
 
 from ..forward import Table
 from . import map_plots, plots, residuals
 from .findings import Findings, Time
 from .intervals import interval
-from .maps import plan_of
+from .maps import layer_count, plan_of
 from .sentences import time_words
 
 
@@ -102,9 +102,9 @@ class Answers(Findings):
     def plot_field(self, name: str = "K", ax: Axes | None = None, layer: int = 0) -> Axes:
         """A map of the median of an input that has a value per cell."""
         median, ax = self.field(name, layer)["median"], self._base_map(ax)
-        norm = LogNorm() if self.fit.inputs[name].positive and median.min() > 0 else Normalize()
         title = plots.with_unit(f"median {name}", median.attrs["units"])
-        map_plots.cells(ax, plan_of(self.simulator), median.to_numpy(), title, "cividis", norm)
+        map_plots.field(ax, plan_of(self.simulator), median.to_numpy(), title)
+        ax.set_title(self._layer_title(name, layer))
         return ax
 
     def plot_learned(self, name: str = "K", ax: Axes | None = None, layer: int = 0) -> Axes:
@@ -112,6 +112,7 @@ class Answers(Findings):
         percent = 100 * (1 - self.field(name, layer)["width_ratio"].to_numpy())
         ax, title = self._base_map(ax), f"uncertainty of {name} removed (%)"
         map_plots.cells(ax, plan_of(self.simulator), percent, title, "Greens", Normalize(0, 100))
+        ax.set_title(self._layer_title(name, layer))
         return ax
 
     def plot_first_exceedance(self, found: xr.Dataset, ax: Axes | None = None) -> Axes:
@@ -154,6 +155,10 @@ class Answers(Findings):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(render(self, title, time, limit, receptors), encoding="utf-8")
         return Path(path)
+
+    def _layer_title(self, name: str, layer: int) -> str:
+        layers = layer_count(self.fit, name)
+        return f"layer {layer} of 0 to {layers - 1}" if layers > 1 else ""
 
     def _base_map(self, ax: Axes | None, named: bool = False, density: bool = False) -> Axes:
         ax = map_plots.base_map(ax, self.points, self.simulator.length_unit, named)

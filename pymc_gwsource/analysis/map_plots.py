@@ -14,12 +14,13 @@ from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 from scipy.ndimage import gaussian_filter
 
 from ..simulators.base import PlanView
-from .plots import MAX_NAMED_WELLS, axes, label, legend, name_at, with_unit
+from .plots import axes, label, legend, name_at, with_unit
 from .releases import Releases
 
 _PLUME_RANGE = 1000  # from a plume's highest concentration to the lowest that is coloured
 _WORST_FACTOR = 4  # ends the scale of residuals
-_MAX_ZONES_NAMED = 12
+_MAX_WELLS_NAMED, _MAX_ZONES_NAMED = 40, 12
+_LOG_RANGE = 5  # a field that spans this factor gets a logarithmic scale
 
 
 def base_map(ax: Axes | None, points: pd.DataFrame, unit: str, named: bool = True) -> Axes:
@@ -27,9 +28,9 @@ def base_map(ax: Axes | None, points: pd.DataFrame, unit: str, named: bool = Tru
     if {"x", "y"} <= set(points):
         wells = points.dropna(subset=["x", "y"]).drop_duplicates("well")
         ax.scatter(wells["x"], wells["y"], s=18, c="white", edgecolors="black", zorder=3)
-        if named and len(wells) <= MAX_NAMED_WELLS:
+        if named and len(wells) <= _MAX_WELLS_NAMED:
             for well, x, y in zip(wells["well"], wells["x"], wells["y"], strict=True):
-                name_at(ax, well, (x, y))
+                name_at(ax, well, (x, y), size="x-small", zorder=2)
     label(ax, with_unit("x", unit), with_unit("y", unit))
     ax.set_aspect("equal")
     ax.ticklabel_format(useOffset=False, style="plain")
@@ -79,6 +80,11 @@ def plume(ax: Axes, plan: PlanView, values: np.ndarray, name: str) -> None:
     top = values.max() if values.max() > 0 else 1.0
     least = top / _PLUME_RANGE
     cells(ax, plan, np.where(values > least, values, np.nan), name, "GnBu", LogNorm(least, top))
+
+
+def field(ax: Axes, plan: PlanView, values: np.ndarray, name: str) -> None:
+    wide = values.max() > _LOG_RANGE * values.min() > 0
+    cells(ax, plan, values, name, "cividis", LogNorm() if wide else Normalize())
 
 
 def residuals(ax: Axes, wells: pd.DataFrame) -> None:

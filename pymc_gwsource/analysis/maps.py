@@ -42,12 +42,17 @@ def field_names(fit: Fit, plan: PlanView) -> list[str]:
     return [name for name, spec in fit.inputs.items() if (spec.shape or ())[-len(shape) :] == shape]
 
 
+def layer_count(fit: Fit, name: str) -> int:
+    active = plan_of(fit.simulator).active
+    return 0 if active is None else fit.inputs[name].size // active.size
+
+
 def field_map(fit: Fit, name: str, layer: int, prob: float) -> xr.Dataset:
     plan = plan_of(fit.simulator)
     if name not in (names := field_names(fit, plan)):
         raise ValueError(f"{name!r} is no input with a value per cell. Those are: {names}.")
     assert plan.active is not None
-    layers = fit.inputs[name].size // plan.active.size
+    layers = layer_count(fit, name)
     if layer not in range(layers):
         raise ValueError(f"layer is {layer!r}, but {name!r} has {layers}, counted from 0.")
     posterior, prior = (

@@ -14,7 +14,6 @@ from matplotlib.ticker import StrMethodFormatter
 
 from .intervals import ENDS
 
-MAX_NAMED_WELLS = 40
 _HALO = [withStroke(linewidth=2.5, foreground="white")]
 _DECADES = 4  # that a concentration axis shows at most, above its linear foot
 
@@ -51,7 +50,7 @@ def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], **options:
 
 def name_at(ax: Axes, name: str, place: tuple[float, float], **style: Any) -> None:
     offset: Any = {"xytext": (4, 4), "textcoords": "offset points", "path_effects": _HALO}
-    ax.annotate(name, place, fontsize="small", parse_math=False, zorder=5, **offset | style)
+    ax.annotate(name, place, parse_math=False, **offset | {"size": "small", "zorder": 5} | style)
 
 
 def log_foot(values: np.ndarray) -> float:
@@ -126,16 +125,18 @@ def observed_against_simulated(ax: Axes | None, rows: pd.DataFrame, unit: str) -
             ax.vlines(part["value"], part["lower"], part["upper"], color="C0", alpha=0.3, lw=1)
             face = "white" if censored else "C0"
             ax.plot(part["value"], part["median"], marker, c="C0", mfc=face, ms=3.5, label=name)
-    line = np.array([both.min(), both.max()])
+    line = np.array([both.min(), both.max()], float)
     if quantity == "concentration":
         foot = log_foot(rows["value"].to_numpy())
         logarithmic(ax, "xy", foot, *line)
         line = np.r_[0, np.geomspace(foot / 10, 2 * max(line[1], foot), 60)]
         ax.fill_between(line, line / 2, line * 2, color="0.92", zorder=0, label="within twofold")
         ax.legend(fontsize="x-small", loc="upper left")
-    elif rows["well"].nunique() == len(rows) <= MAX_NAMED_WELLS / 2:
-        for well, place in zip(rows["well"], both, strict=True):
-            name_at(ax, well, tuple(place), color="0.35")
+    else:
+        line += np.array([-1, 1]) * 0.1 * (np.ptp(line) or abs(line[0]) or 1)
+        ax.locator_params(nbins=4)
+        worst = rows.iloc[rows["residual"].abs().argmax()]
+        name_at(ax, worst["well"], (worst["value"], worst["median"]), color="0.35")
     ax.plot(line, line, color="0.4", lw=0.8)
     ax.set_box_aspect(1)
     label(ax, with_unit(f"measured {quantity}", unit), with_unit(f"simulated {quantity}", unit))
@@ -147,6 +148,6 @@ def first_exceedance(ax: Axes | None, found: xr.Dataset, time_unit: str, unit: s
     lines = ax.plot(times, found["probability"].to_numpy().T)
     legend(ax, lines, [str(well) for well in found["well"].values])
     ax.set_ylim(-0.02, 1.02)
-    name = f"probability of having passed {found.attrs['limit']:g} {unit}"
-    label(ax, time_label(times, time_unit), name.strip())
+    title = f"Has passed {found.attrs['limit']:g} {unit}"
+    label(ax, time_label(times, time_unit), "probability", title.strip())
     return ax

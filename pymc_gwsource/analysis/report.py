@@ -140,7 +140,7 @@ def _wells_to_draw(answers: Answers) -> list[str]:
 
 
 def _priors(answers: Answers) -> pd.DataFrame:
-    """Each unknown before and after the data, then the simulator's inputs that follow from them."""
+    """The inputs that the model computes, then each unknown before and after the data."""
     result, fit, prob = answers.result, answers.fit, answers.prob
     families = dict(re.findall(r"^ *(.+?) ~ ([A-Za-z]+)\(", result.attrs["model"], re.MULTILINE))
     prior = result["prior"].data_vars
@@ -149,7 +149,7 @@ def _priors(answers: Answers) -> pd.DataFrame:
         for name in fit.inputs
         if name in prior and _same(result["posterior"][name], result[POSTERIOR][name])
     ]
-    rows = []
+    rows = [(name, _derived(answers, name), "", "") for name in fit.inputs if name not in direct]
     for label, row in answers.learned().iterrows():
         name = str(label) if label in prior else str(label).rpartition("[")[0]
         family, draws = families.get(name, ""), prior[name].to_numpy()
@@ -163,12 +163,17 @@ def _priors(answers: Answers) -> pd.DataFrame:
             before = _between(row["prior_lower"], row["prior_upper"], unit, prob)
             after = spread(row[list(ENDS)], unit)
         rows.append((label, "; ".join(filter(None, [family, before])), after, row["note"]))
-    for name, spec in fit.inputs.items():
-        if name not in direct:
-            low, _, high = interval(at_rows(result[PRIOR][name], slice(None)).ravel(), prob)
-            words = f"follows from the above; {_between(low, high, spec.unit, prob)}"
-            rows.append((name, words if high > low else f"set to {low:g} {spec.unit}", "", ""))
     return pd.DataFrame(rows, columns=["unknown", "before the data", "after the data", "note"])
+
+
+def _derived(answers: Answers, name: str) -> str:
+    """The prior of an input that the model computes, with all its values pooled."""
+    spec, draws = answers.fit.inputs[name], at_rows(answers.result[PRIOR][name], slice(None))
+    if (draws == draws[0]).all():
+        return f"set to {draws.mean():g} {spec.unit}" + (" on average" if spec.size > 1 else "")
+    low, _, high = interval(draws.ravel(), answers.prob)
+    between = _between(low, high, spec.unit, answers.prob)
+    return f"{spec.size:,} values; {between}" if spec.size > 1 else between
 
 
 def _same(first: xr.DataArray | xr.DataTree, second: xr.DataArray | xr.DataTree) -> bool:

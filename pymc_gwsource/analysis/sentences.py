@@ -16,6 +16,7 @@ from .unknowns import is_field
 
 _POOR_FACTOR = 2.0
 _MOST_NAMED = 8
+_LEAST_DRAWS = 20  # for an interval
 
 
 class Finding(NamedTuple):
@@ -39,9 +40,10 @@ def spread(ends: np.ndarray | pd.Series, unit: str = "") -> str:
     """A median and its interval."""
     lower, median, upper = np.asarray(ends, float)
     digits = digits_for(median, upper - lower)
-    return f"{number(median, digits)} {unit}".strip() + (
-        f" ({number(lower, digits)} to {number(upper, digits)})"
-    )
+    middle = f"{number(median, digits)} {unit}".strip()
+    if lower == upper:
+        return middle
+    return f"{middle} ({number(lower, digits)} to {number(upper, digits)})"
 
 
 def chance(probability: float) -> str:
@@ -69,53 +71,54 @@ def about_sources(answers: Findings) -> list[Finding]:
     posterior, prior = answers.source_draws
     table = source_table(posterior, prior, answers.prob)
     names = table.index.unique("source")
-    findings = [
-        _about_source(answers, name, table.loc[name], prior[name, "probability"].mean())
-        for name in names
-    ]
+    findings = [_about_source(answers, name, table.loc[name]) for name in names]
     counts = answers.source_count()
     if len(names) > 1 and counts["prior"].max() < 1:
-        likeliest = counts["probability"].idxmax()
-        chances = [f"{count}: {chance(p)}" for count, p in counts["probability"].items()]
+        ranked = counts["probability"].sort_values(ascending=False)
+        chances = [f"{chance(p)} for {count}" for count, p in ranked.items()]
         findings.append(
             Finding(
-                f"Most probably {likeliest} of the {len(names)} suspects released anything.",
-                f"The probability of each number of sources is {'; '.join(chances)}.",
-                "no source lies outside this list",
+                f"The likeliest number of sources among the {len(names)} is {ranked.index[0]}.",
+                f"The probability is {listed(chances)}.",
             )
         )
     return findings
 
 
-def _about_source(answers: Findings, name: str, rows: pd.DataFrame, prior: float) -> Finding:
+def _about_source(answers: Findings, name: str, rows: pd.DataFrame) -> Finding:
     simulator, ends, notes = answers.simulator, rows[list(ENDS)], rows["note"]
-    probability, total = (
-        ends["median"]["probability"],
-        spread(ends.loc["total"], simulator.mass_unit),
-    )
+    probability, unit = ends["median"]["probability"], simulator.mass_unit
+    totals, prior = answers.source_draws[0][name, "total"], answers.source_draws[1][name]
     details, assumes = [], []
     if notes["total"] == SET:
-        mass = f"{number(ends['median']['total'])} {simulator.mass_unit}"
-        headline = f"The release of {name}, {mass}, was set and not estimated."
+        headline = f"The release of {name}, {spread(ends.loc['total'], unit)}, was set."
     elif notes["probability"] == ASSUMED:
-        headline = f"{name} released {total}."
+        headline = f"{name} released {spread(ends.loc['total'], unit)}."
         assumes.append("it was a source (presence was assumed: the prior rules out zero)")
     else:
         headline = f"{name} was a source with a probability of {chance(probability)}."
-        details.append(f"Counting the chance of none, it released {total}.")
-        assumes.append(f"the probability was {chance(prior)} before the data")
-    if len(answers.releases[0]) > 1:
-        lower, median, upper = ends.loc["share"]
-        details.append(
-            f"Its share of all that was released is {median:.0%} ({lower:.0%} to {upper:.0%})."
-        )
+        if ends["upper"]["total"] > 0:
+            total = spread(ends.loc["total"], unit)
+            details.append(f"Counting the chance of none, it released {total}.")
+        if _LEAST_DRAWS <= (totals > 0).sum() < len(totals):
+            total = spread(interval(totals[totals > 0].to_numpy(), answers.prob), unit)
+            details.append(f"If it was a source, it released {total}.")
+        before = prior["probability"].mean()
+        before = round(before, 1) if 0.15 < before < 0.85 else before  # it is counted from draws
+        assumes.append(f"the probability was about {before:.0%} before the data")
+    if len(answers.releases[0]) > 1 and ends["upper"]["share"] > 0:
+        lower, median, upper = (f"{end:.0%}" for end in ends.loc["share"])
+        share = median if lower == upper else f"{median} ({lower} to {upper})"
+        details.append(f"Its share of all that was released is {share}.")
     when, where = _dates(simulator.clock, ends), _position(simulator.length_unit, ends, notes)
     for words, parts in ((when, ["start", "stop"]), (where, ["x", "y"])):
         if words and (notes[parts] == SET).all():
             assumes.append(words)
-        elif words:
+        elif words and ends["upper"]["total"] > 0:
             sentence = f"if it was a source, {words}" if probability < 1 else words
             details.append(f"{sentence[0].upper()}{sentence[1:]}.")
+        else:
+            notes = notes.drop(parts)
     called = {"probability": "presence", "x": "position in x", "y": "position in y"}
     for note, words in ((CANNOT_TELL, "cannot tell"), (CONTRADICTED, "contradict the prior of")):
         if found := [called.get(each, each) for each in notes.index[notes == note]]:
@@ -201,6 +204,6 @@ def about_fit(answers: Findings) -> list[str]:
         lower, median, upper = interval(relative, answers.prob)
         sentences.append(
             f"The model's own error, beyond that of the measurements, is estimated at {median:.0%} "
-            f"({lower:.0%} to {upper:.0%}) of a concentration. All intervals allow for it."
+            f"({lower:.0%} to {upper:.0%}) of a concentration."
         )
     return sentences

@@ -1,6 +1,5 @@
 """Ties a table of measurements to a simulator's points: which row is which, in which unit."""
 
-
 import numpy as np
 import pandas as pd
 

@@ -34,6 +34,9 @@ def _part_words(part: Part, site: Site) -> str:
         if name in ("start", "stop", "times") and not slot.unknowns and site.start is not None:
             dates = np.atleast_1d(site.clock.labels(slot.known)).astype("datetime64[D]")
             words.append(f"{name} {' to '.join(map(str, np.unique(dates[[0, -1]])))}")
+        elif name == "times" and not slot.unknowns:
+            first, last = slot.known[[0, -1]]
+            words.append(f"{len(slot.known) - 1} periods from {first:g} to {last:g} {slot.unit}")
         elif name != "size" or slot.known.any():
             words.append(f"{name} {slot_words(slot)}")
     return "; ".join(words)

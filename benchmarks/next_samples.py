@@ -1,0 +1,95 @@
+"""Does a sample at the best-ranked place narrow B's share, and by as much as was predicted?
+
+Run: python benchmarks/next_samples.py [FIRST_SEED] [FOLDER]
+
+For ten `patchy` truths, every cell without a well is ranked. Results at the best and at the
+median place are then simulated from the truth, and each updates the posterior by importance
+weights, on draws that the ranking did not use. Results simulated from posterior draws give the
+same average with less scatter. FOLDER keeps the inversions for another call.
+Seeds from 100 served for development.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import patchy
+import xarray as xr
+from scipy import special, stats
+
+import pymc_gwsource as gw
+
+RANKING_DRAWS, REPEATS = 500, 200
+
+
+def inverted(seed, folder):
+    truth = patchy.truth("family", seed)
+    model, simulator = patchy.model(truth.table)
+    path = folder and Path(folder) / f"family_{seed}.nc"
+    if path and path.exists():
+        return truth, simulator, xr.load_datatree(path)
+    options = {"method": "gradient", "quick": True, "allow_misfit": True, "progressbar": False}
+    result = gw.invert(model, random_seed=seed, draws=500, **options)
+    if path:
+        result.to_netcdf(path)
+    return truth, simulator, result
+
+
+def error_terms(result):
+    """By draw: the floor and the further scatter of a sample, and both parts of the model error."""
+    terms = result["posterior"]["c_error"].stack(row=("chain", "draw"))
+    scatter_floor, *others = (
+        terms.sel(c_term=f"concentration {name}").to_numpy()
+        for name in ("scatter floor", "scatter relative", "model floor", "model relative")
+    )
+    return np.hypot(float(result["measurements"]["least_floor"][0]), scatter_floor), *others
+
+
+def log_likelihood(sample, predicted, floor, scatter, model_floor, model):
+    """That of gw.Measurements for one sample at a new well, written out, by draw."""
+    knee = np.hypot(model_floor / model, floor)
+    noise = np.hypot(floor, np.hypot(patchy.NOISE, scatter) * sample.value)
+    scale = np.hypot(model, noise / np.hypot(knee, sample.value))
+    score = (np.arcsinh(sample.value / knee) - np.arcsinh(predicted / knee)) / scale
+    if sample.censored:
+        return stats.t.logcdf(score, 4)
+    return stats.t.logpdf(score, 4) - np.log(scale * np.hypot(knee, sample.value))
+
+
+def study(seed, folder):
+    truth, simulator, result = inverted(seed, folder)
+    ranking, testing = result.isel(chain=[0]), result.isel(chain=slice(1, None))
+    x, y = (each.ravel() for each in simulator.aquifer.grid.centres())
+    cells = pd.DataFrame({"x": x, "y": y, "time": 12 * patchy.YEAR, "quantity": "concentration"})
+    drilled = set(zip(truth.table["x"], truth.table["y"], strict=True))
+    cells = cells[[place not in drilled for place in zip(x, y, strict=True)]]
+    ranked = gw.Answers(ranking, simulator).next_samples(("B", "share"), cells, draws=RANKING_DRAWS)
+    places = ranked.iloc[[0, len(ranked) // 2]]
+
+    share = patchy.answers(testing)["share"].to_numpy()
+    predicted = gw.Answers(testing, simulator, draws=len(share)).forecast(places)["simulated"]
+    exact, rng = truth.simulator.at(places).run(**truth.inputs), np.random.default_rng(seed)
+    errors = error_terms(testing)
+    found = {"seed": seed, "x": places["x"].iloc[0], "y": places["y"].iloc[0]}
+    for column, name in enumerate(("best", "median")):
+        found[f"{name} predicted"] = places["narrowing"].iloc[column]
+        draws = predicted[:, column].to_numpy()
+        for origin, values in (("truth", exact[column]), ("draws", rng.choice(draws, REPEATS))):
+            samples = patchy.measured(places.iloc[[column] * REPEATS], values, rng)
+            spreads = [
+                np.cov(share, aweights=special.softmax(log_likelihood(sample, draws, *errors)))
+                for sample in samples.itertuples()
+            ]
+            found[f"{name} from {origin}"] = 1 - np.mean(np.sqrt(spreads)) / share.std(ddof=1)
+    return found
+
+
+if __name__ == "__main__":
+    first, folder = int(sys.argv[1]) if sys.argv[1:] else 0, sys.argv[2] if sys.argv[2:] else None
+    rows = []
+    for seed in range(first, first + 10):
+        rows.append(study(seed, folder))
+        print({name: round(float(value), 3) for name, value in rows[-1].items()}, flush=True)
+    table = pd.DataFrame(rows).filter(regex="best|median")
+    print(table.agg(["mean", "sem"]).round(3).to_string())
