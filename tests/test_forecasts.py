@@ -1,5 +1,7 @@
 """Forecasts, first exceedance, scenarios and the next samples, against closed forms."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from scipy import stats
 
 import pymc_gwsource as gw
 from pymc_gwsource.analysis.forecasts import first_crossing
+from pymc_gwsource.analysis.heartbeat import heartbeat
 
 DRAWS = 2000
 RNG = np.random.default_rng(0)
@@ -147,3 +150,9 @@ def test_an_unknown_answer_costs_no_run(answer, message):
     with pytest.raises(ValueError, match=message):
         answers_of().next_samples(answer, TABLE.assign(sigma=1))
     assert not RUNS
+
+
+def test_a_long_job_says_that_it_is_alive(capsys):
+    with heartbeat(lambda: 3, 7, seconds=0.01):
+        time.sleep(0.3)
+    assert "3 of 7 simulator runs" in capsys.readouterr().err

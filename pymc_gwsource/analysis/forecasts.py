@@ -19,6 +19,7 @@ from ..site.points import as_points, points_to_coords
 from ..site.units import Clock
 from .fit import Fit, refuse_failures
 from .fitted_errors import with_model_error
+from .heartbeat import heartbeat
 from .intervals import ENDS, bands, interval, levels
 
 MAX_FORECAST_VALUES = 200_000_000
@@ -74,7 +75,10 @@ class Forecaster:
         if key not in self._kept or isinstance(simulator, Simulator):
             self.fit.confirm()
             store = self.store and Path(self.store) / f"forecast_{simulator.fingerprint[:16]}"
-            with Runner(simulator, self.fit.inputs, store=store, executor=self.executor) as runner:
+            with (
+                Runner(simulator, self.fit.inputs, store=store, executor=self.executor) as runner,
+                heartbeat(lambda: runner.new_runs, len(vectors)),
+            ):
                 runs = runner.run(vectors)
             refuse_failures([run.message for run in runs if run.output is None], len(runs))
             while sum(each.size for each in self._kept.values()) > MAX_FORECAST_VALUES / 4:

@@ -7,11 +7,10 @@ from dataclasses import replace
 import loky
 import numpy as np
 import pandas as pd
-from rich.console import Console
-from rich.progress import track
 
 from ..simulators.base import Release, SimulationError
 from .fit import MAX_FAILED, POSTERIOR, Fit, refuse_failures
+from .heartbeat import heartbeat
 from .intervals import CANNOT_TELL, CONTRADICTED, ENDS, compared
 
 SET, ASSUMED, IF_PRESENT = "set by the model", "presence was assumed", "if it was a source"
@@ -36,13 +35,10 @@ def releases_at(
             return error
         return {name: until(release, fit.duration) for name, release in found.items()}
 
-    draws = fit.values(rows, group)
-    if fit.simulator.releases_cost_runs:
-        with ThreadPoolExecutor(loky.cpu_count()) as pool:
-            runs = pool.map(releases, draws)
-            found = list(track(runs, "Released mass", len(rows), console=Console(stderr=True)))
-    else:
-        found = list(map(releases, draws))
+    found: list[dict[str, Release] | SimulationError] = []
+    with ThreadPoolExecutor(loky.cpu_count()) as pool, heartbeat(found.__len__, len(rows)):
+        apply = pool.map if fit.simulator.releases_cost_runs else map
+        found.extend(apply(releases, fit.values(rows, group)))
     failures = [str(each) for each in found if isinstance(each, SimulationError)]
     refuse_failures(failures, len(rows), MAX_FAILED if group == POSTERIOR else _MAX_FAILED_IN_PRIOR)
     return {int(row): each for row, each in zip(rows, found, strict=True) if isinstance(each, dict)}
