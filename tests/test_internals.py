@@ -27,6 +27,7 @@ def test_nuts_samples_up_to_a_wall_and_repeats_on_any_number_of_cores():
     z, stats = nuts(walled, starts, draws=600, tune=100, seed=1)
     assert z.shape == (2, 600, 2) and z[..., 0].min() > 0
     assert abs(z[..., 0].mean() - np.sqrt(2 / np.pi)) < 4 * az.mcse(z[..., 0])
+    assert stats["left_support"].any() and (stats["left_support"] == stats["diverging"]).all()
     np.testing.assert_allclose(stats["logp"], -(z**2).sum(axis=-1) / 2)
     np.testing.assert_array_equal(nuts(walled, starts, draws=600, tune=100, seed=1, cores=2)[0], z)
 

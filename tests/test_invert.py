@@ -15,7 +15,7 @@ import plumes
 import pymc as pm
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import special, stats
 
 import pymc_gwsource as gw
 
@@ -131,6 +131,23 @@ def test_a_source_on_either_side_of_the_wells_gives_both_modes():
     assert set(np.sign(result["check_runs"]["offset"].values)) == {-1, 1}
     weights = re.findall(r"0\.\d+", result["checks"]["message"].sel(check="modes").item())
     assert list(map(float, weights)) == pytest.approx([north.mean(), 1 - north.mean()], abs=0.01)
+
+
+def test_a_mirror_is_found_across_an_oblique_line():
+    def turned(mass, velocity, east, north):
+        upstream = plumes.POINTS.assign(x=plumes.POINTS["x"] - 0.8 * east - 0.6 * north)
+        return plumes.slug(mass, velocity, 0.8 * north - 0.6 * east, upstream)
+
+    with pm.Model():
+        place = {"east": pm.Normal("east", -3, 25), "north": pm.Normal("north", 4, 25)}
+        mass, velocity = pm.Uniform("mass", 10, 300), pm.LogNormal("velocity", 0, 0.25)
+        c = gw.Simulator(turned)(mass=mass, velocity=velocity, **place)
+        pm.Normal("c", c, 1.0, observed=plumes.data())
+        posterior = gw.invert(draws=500, **QUIET).posterior
+    offset = (0.8 * posterior["north"] - 0.6 * posterior["east"]).to_numpy()
+    # The data cannot tell the sides apart, and the prior of the offset is normal about 5.
+    exact, left = special.expit(2 * 5 * abs(offset) / 25**2).mean(), (offset > 0).astype(float)
+    assert abs(left.mean() - exact) < 4 * az.mcse(left) < 0.1
 
 
 def test_a_budget_that_ends_before_the_other_modes_are_ruled_out_fails_that_check():
@@ -388,6 +405,13 @@ def test_a_network_can_be_the_surrogate_that_is_checked():
     result = gw.invert(one_sided(), surrogate=sae, draws=500, **QUIET)
     assert isinstance(gw.load_surrogate(result), gw.SAE)
     assert_matches_quadrature(result)
+
+
+def test_predictions_of_another_length_than_the_data_are_refused():
+    with pm.Model(), pytest.raises(ValueError, match=r"gives 10 values.*9"):
+        c = gw.Simulator(decay)(amount=pm.Uniform("amount"), rate=0.1)
+        pm.Normal("c", c, observed=np.ones(9))
+        gw.invert(**QUIET)
 
 
 def test_a_likelihood_in_a_potential_is_sampled_and_its_misfit_marked_as_not_checked():

@@ -144,6 +144,7 @@ class GP(Surrogate):
         best = int(np.argmin([score for score, *_ in candidates]))
         _, weights, self._factor, self._error_shape = candidates[best]
         self._theta = self._tuned[_BENDS[best]]
+        self._slack = training.kernel(self._theta)[1][1]
         return weights
 
     def _candidate(
@@ -163,16 +164,20 @@ class GP(Surrogate):
         kept = slice(max(1, min(_MAX_COMPONENTS, int((sizes > 1e-9 * sizes[0]).sum()))))
         z, basis = (left * sizes)[:, kept], right[kept] * unit
 
-        start = self._tuned.get(bend_in_noise)
-        rows = _tuning_rows(training.remoteness)
+        earlier, rows = self._tuned.get(bend_in_noise), _tuning_rows(training.remoteness)
+        tuning = training.take(rows)
+        starts = [training.start()] if earlier is None else [earlier, training.start()]
+        if training.rates is not None:
+            # Linear in the rates and nothing else, which the optimiser does not reach by itself.
+            starts.append(np.r_[np.full(starts[0].size - 4, -9.0), 0, -24, -24, -24])
         theta = self._tuned[bend_in_noise] = minimize(
-            training.take(rows).loss,
-            training.start() if start is None else start,
+            tuning.loss,
+            min(starts, key=lambda theta: tuning.loss(theta, z[rows])[0]),
             args=(z[rows],),
             jac=True,
             method="L-BFGS-B",
             bounds=[(-9, 3)] * (2 * training.features.shape[1]) + [(-28, 6)] * 4,
-            options={"maxfun": 60 if start is None else 15, "ftol": 1e-6},
+            options={"maxfun": 60 if earlier is None else 15, "ftol": 1e-6},
         ).x
 
         weights, nuggets = training.kernel(theta)
@@ -202,6 +207,8 @@ class GP(Surrogate):
             1 + w["rough_variance"] + (0 if rates is None else w["rate_variance"] * rates @ rates)
         )
         variance = max(prior - k @ cho_solve(self._factor, k, check_finite=False), 0.0)
+        # A remote run is followed only loosely, so the prediction beside it is no better.
+        variance += self._slack[_kernel_parts(np, w, features, rates)[3].argmax()]
         return np.sqrt(variance) * self._error_shape * np.hypot(w["bend"], self.predict(x))
 
     def most_informative(self, x: np.ndarray, count: int) -> np.ndarray:
@@ -218,4 +225,4 @@ class GP(Surrogate):
             gain[chosen] = -1
             chosen.append(row := int(gain.argmax()))
             covariance -= np.outer(covariance[row], covariance[row]) / variance[row]
-        return np.array(chosen)
+        return np.array(chosen, int)

@@ -8,17 +8,18 @@ from ...checks.agreement import CHECK_DRAWS, MIN_EFFICIENCY, agreement, efficien
 from ...checks.verdicts import Verdict
 from ...runs.store import Run
 from ..cut_model import CutModel
-from ..ledger import Ledger
+from ..method import Task
 from ..overlay import Draws
 from .stand_in import StandIn
 
-# A check stops early once its efficiency so far is this far below a pass.
+# A check stops early once its efficiency so far is below this.
 _LOST = MIN_EFFICIENCY - 0.01
 
 
 class Trial(NamedTuple):
     """`log_weights` is the simulator's log density less the surrogate's; NaN for a failed run."""
 
+    u: np.ndarray
     runs: list[Run]
     log_weights: np.ndarray
     agreed: Verdict
@@ -26,18 +27,25 @@ class Trial(NamedTuple):
     #: The log of the simulator's evidence over the surrogate's.
     correction: float
 
+    @property
+    def settles(self) -> bool:
+        """It passed, or the posterior lies where the simulator fails, which no run can mend."""
+        return self.agreed.passed or (
+            self.agreed.value >= MIN_EFFICIENCY and not self.succeeded.passed
+        )
+
 
 def try_out(
     cut: CutModel,
     density: StandIn,
     draws: Draws,
-    ledger: Ledger,
+    task: Task,
     batch: int,
     to_the_end: bool,
-    rng: np.random.Generator,
 ) -> Trial:
-    mode = draws.mode.ravel()
-    order = _every_mode_first(mode, rng)
+    """Run new `draws` until enough have succeeded, or the check is all but sure to fail."""
+    ledger, mode = task.ledger, draws.mode.ravel()
+    order = _every_mode_first(mode, task.rng)
     x = density.inputs_at(u := draws.u.reshape(mode.size, -1)[order])
     firsts = np.sort(np.unique(x, axis=0, return_index=True)[1])
     fresh = [row for row in firsts if ledger.runner.store.find(x[row]) is None][: 2 * CHECK_DRAWS]
@@ -55,7 +63,7 @@ def try_out(
     own = shares[~np.isnan(weights)]
     correction = np.logaddexp.reduce(good + np.log(own / own.sum())) if len(good) else 0.0
     agreed, succeeded = agreement(runs, weights, shares)
-    return Trial(runs, weights, agreed, succeeded, correction)
+    return Trial(u[fresh[: len(runs)]], runs, weights, agreed, succeeded, correction)
 
 
 def _every_mode_first(mode: np.ndarray, rng: np.random.Generator) -> np.ndarray:

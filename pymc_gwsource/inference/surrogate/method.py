@@ -90,8 +90,8 @@ def _first_runs(ledger: Ledger, design: np.ndarray, wanted: int) -> None:
     runner, store = ledger.runner, ledger.runner.store
     runner.run(np.array(store.unfinished()[: ledger.left]))
     stored = np.array([run.inputs for run in store.finished() if run.output is not None])
-    if len(stored):
-        # Stored runs stand in for the first design only if they span these priors.
+    if len(stored) and store.find(design[0]) is None:
+        # Runs of another job stand in for the first design only if they span these priors.
         low, high = np.quantile(design, [0.02, 0.98], axis=0)
         if (np.ptp(stored.clip(low, high), axis=0) < (high - low) / 2).any():
             wanted += len(stored)

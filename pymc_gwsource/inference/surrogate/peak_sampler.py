@@ -7,57 +7,59 @@ from ...checks.verdicts import Verdict, Verdicts
 from ...internals import nuts
 from ...steps.frame import Frame, fit
 from ..overlay import Draws, Overlay
-from .constants import AMPLE_ESS_SHARE, EFFORTS, ROUGH_RHAT
+from .constants import AMPLE_ESS_SHARE, EFFORTS, ROUGH_RHAT, WALL_ALLOWANCE
 from .knowledge import Knowledge
 from .stand_in import StandIn
 from .step_sampling import StepMaker, sample_by_step
 from .tails import Tails, spread
 
-_PILOT_DRAWS = (300, 600, 1200)
-_FEWEST_DRAWS_FOR_A_FRAME = 100
-_EVIDENCE_DRAWS = 600
+_FIRST_DRAWS, _PILOT_DRAWS, _EVIDENCE_DRAWS = 100, (300, 600, 1200), 600
+_FEWEST_DRAWS_FOR_A_FRAME = 50
 
 
 class PeakSampler:
-    """Each stretch of draws is made in the frames that the draws before it suggest."""
+    """Each stretch of draws is made in the frames that the draws before it suggest.
 
-    def __init__(self, known: Knowledge, density: StandIn, rng: np.random.Generator) -> None:
-        self._rng, self._owners = rng, known.cut.owners
-        self._tails = tails = Tails.of(known.prior)
-        self._density, self._scale = tails.lightened(density), spread(tails.v(known.prior))
-        centres = [tails.v(peak.centre) for peak in known.weighty()]
+    Attributes:
+        u: A few first draws, enough to choose runs from.
+    """
+
+    def __init__(self, known: Knowledge, stand_in: StandIn, rng: np.random.Generator) -> None:
+        self.stand_in, self._rng, self._owners = stand_in, rng, known.cut.owners
+        peaks, tails = known.weighty(), Tails.of(known.prior)
+        self._tails, self._scale = tails, spread(tails.v(known.prior))
+        self._density = tails.lightened(stand_in)
         self._frames = [
-            Frame.linear(centre, peak.factor / tails.slopes(centre)[:, None])
-            for centre, peak in zip(centres, known.weighty(), strict=True)
+            Frame.linear(v := tails.v(peak.centre), peak.factor / tails.slopes(v)[:, None])
+            for peak in peaks
         ]
-        probes = np.vstack([known.prior, *(peak.draw(100, rng) for peak in known.weighty())])
-        self._walled = any(density(u)[0] == -np.inf for u in probes)
-
-    def trial(self, draws: int, chains: int, heat: float = 1.0) -> Draws:
-        return self._stretch(draws, chains, tune=100, heat=heat)
+        probes = np.vstack([known.prior[:100], *(peak.draw(100, rng) for peak in peaks)])
+        self._walled = any(stand_in(u)[0] == -np.inf for u in probes)
+        self._seen = self._stretch(_FIRST_DRAWS, 2, tune=100, accept=0.8)
+        self.u = self._seen.u.reshape(-1, self._scale.size)
 
     def rough(self) -> Draws:
-        draws = self.trial(200, 3)
+        """Draws that have roughly converged."""
         for length in _PILOT_DRAWS:
-            self._refit(draws)
-            draws = self._stretch(length, 4, tune=100, accept=0.9)
-            if self._verdicts(draws)[0].value <= ROUGH_RHAT:
+            self._refit()
+            self._seen = self._stretch(length, 4, tune=100, accept=0.9)
+            if self._verdicts(self._seen)[0].value <= ROUGH_RHAT:
                 break
-        return draws
+        return self._seen
 
     def final(
-        self, pilot: Draws, draws: int, chains: int, step: StepMaker | None, insist: bool
+        self, draws: int, chains: int, step: StepMaker | None, insist: bool
     ) -> tuple[Draws, list[Verdict], float]:
         """`draws` per chain, thinned from longer chains if they need that and we `insist`.
 
         Also returns the verdicts on them, and the log evidence.
         """
-        seen, sound, passed = pilot, None, None
+        sound, passed = None, None
         for length, accept in EFFORTS if insist else EFFORTS[:1]:
-            self._refit(seen)
+            self._refit()
             new = self._stretch(length * draws, chains, tune=200, accept=accept, step=step)
-            seen = sound.then(new) if sound else new
-            kept = seen.thinned(draws)
+            self._seen = sound.then(new) if sound else new
+            kept = self._seen.thinned(draws)
             found = self._verdicts(kept)
             if judged := Verdicts(found):
                 passed = kept, found
@@ -66,39 +68,33 @@ class PeakSampler:
             # A stretch that is merely too short is kept. One that stuck or diverged is not.
             r_hat, _, *divergences = self._verdicts(new)
             if r_hat.value <= ROUGH_RHAT and all(verdict.passed for verdict in divergences):
-                sound = seen
+                sound = self._seen
         z = new.thinned(_EVIDENCE_DRAWS // chains + 1).z.reshape(-1, self._scale.size)
-        return *(passed or (kept, found)), Overlay(self._density, self._frames).log_evidence(
-            z, self._rng
-        )
+        evidence = Overlay(self._density, self._frames).log_evidence(z, self._rng)
+        return *(passed or (kept, found)), evidence
 
     def _stretch(
-        self, draws: int, chains: int, tune: int, accept: float = 0.8,
-        step: StepMaker | None = None, heat: float = 1.0,
-    ) -> Draws:  # fmt: skip
+        self, draws: int, chains: int, tune: int, accept: float, step: StepMaker | None = None
+    ) -> Draws:
         overlay, seed = Overlay(self._density, self._frames), int(self._rng.integers(2**31))
         starts = np.array([self._start(overlay) for _ in range(chains)])
-
-        def heated(z: np.ndarray) -> tuple[float, np.ndarray]:
-            a, b = overlay(z)
-            return a / heat, b / heat
-
+        if self._walled:
+            accept -= WALL_ALLOWANCE
+        density = overlay if len(self._frames) > 1 else self._alone
         if step is None:
             z, stats = nuts(
-                overlay if heat == 1 else heated,
-                starts,
-                draws=draws,
-                tune=tune,
-                seed=seed,
-                target_accept=accept - 0.2 * self._walled,
+                density, starts, draws=draws, tune=tune, seed=seed, target_accept=accept
             )
-            if self._walled:
-                # A path that ends at a hard constraint is simply rejected, and biases nothing.
-                stats["diverging"] &= ~stats["left_support"]
         else:
-            z, stats = sample_by_step(step, overlay, starts, draws, seed)
+            z, stats = sample_by_step(step, density, starts, draws, seed)
         made = overlay.draws(z, stats, self._rng)
         return made._replace(u=self._tails.u(made.u))
+
+    def _alone(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        """The overlay of one frame, in a third less time."""
+        (frame,) = self._frames
+        logp, by_v = self._density(frame.point(z))
+        return logp + frame.log_volume, frame.pull_back(z, by_v)
 
     def _start(self, overlay: Overlay) -> np.ndarray:
         """A dispersed start that the model allows."""
@@ -107,9 +103,10 @@ class PeakSampler:
                 break
         return z
 
-    def _refit(self, draws: Draws) -> None:
+    def _refit(self) -> None:
         for k, frame in enumerate(self._frames):
-            if len(own := self._tails.v(draws.u[draws.mode == k])) >= _FEWEST_DRAWS_FOR_A_FRAME:
+            own = self._tails.v(self._seen.u[self._seen.mode == k])
+            if len(own) >= _FEWEST_DRAWS_FOR_A_FRAME:
                 self._frames[k] = fit(own, frame.axes, self._scale)
 
     def _verdicts(self, draws: Draws) -> list[Verdict]:

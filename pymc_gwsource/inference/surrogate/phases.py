@@ -1,34 +1,32 @@
 """The phases of the surrogate method, for one setting of the switches.
 
-`survey` runs *search* until the leading peak is known, *mirrors* once, and *rivals* until no other
-peak is in doubt. `sample` runs *refine* until a *check* on fresh runs passes. All but the check
-end in new `Knowledge`.
+`survey` runs *search* until the leading peak is known, then *mirrors*, then *rivals* until no other
+peak is in doubt. `sample` runs *refine* until a *check* on fresh runs passes, and goes back to
+those three whenever its runs show a new peak. Every round ends in new `Knowledge`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import cast
 
 import numpy as np
 import xarray as xr
-from scipy.special import softmax
 
 from ...checks import agreement
-from ...checks.verdicts import not_checked
 from ...runs.dataset import Examples, input_variables, points_or_default
 from ...runs.runner import Runner
 from ...runs.store import Run
 from ...surrogates.base import Surrogate
 from ...surrogates.gp import GP
 from ..method import Posterior, Sketch, Task
-from ..overlay import Draws
 from . import mirrors
 from .constants import (
     FAILING_ROUNDS,
-    FIRST_HEAT,
     HOPELESS,
     KNOWN_DOUBT,
+    MIRROR_ROUNDS,
+    RIVAL_MARGIN,
+    SETTLED_DOUBT,
     WORTH_CHECKING,
     WORTH_CHECKING_AGAIN,
 )
@@ -36,10 +34,12 @@ from .fresh_runs import Trial, try_out
 from .knowledge import Knowledge
 from .peak_sampler import PeakSampler
 from .peaks import Peak
+from .quick_look import glance, sketch
 from .stand_in import StandIn
 from .step_sampling import StepMaker
+from .track_record import TrackRecord
 
-_DRAWS, _GLANCE_DRAWS = 1000, 250
+_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -61,177 +61,149 @@ def examples_of(runner: Runner) -> Examples:
 
 class SurrogateFit:
     def __init__(self, task: Task, plan: Plan, known: Knowledge) -> None:
-        self.task, self.plan, self.known = task, plan, known
-        self._ledger, self._rng = task.ledger, task.rng
-        # A guide can always imagine a peak where it is unsure, so rivals get no more runs than
-        # the leader has had.
+        self.known = known
+        self._task, self._plan, self._ledger, self._rng = task, plan, task.ledger, task.rng
+        # A guide can always imagine a peak where it is unsure, so rivals get no more runs than it
+        # took to find the first leader.
         self._runs_for_rivals = plan.first_runs
-        self._looked_for_mirrors, self._failing_rounds = False, 0
-        # It picks the runs at the posterior, whatever kind of surrogate is checked in the end.
-        self._local: Surrogate = GP()
+        # The height of the leader whose mirrors were looked for.
+        self._mirrored = -np.inf
+        self._failing_rounds = 0
 
     def survey(self, floor: float) -> Sketch | None:
         self._learn()
         self._explore(floor)
-        known = self.known
-        if known.log_evidence < floor:
-            return None
-        centre, steps = known.peaks[0].centre, 1e-4 * np.diag(known.scale)
-
-        def jacobian() -> np.ndarray:
-            change = known.guide.predict(centre + steps) - known.guide.predict(centre - steps)
-            return change.T / (2 * np.diag(steps))
-
-        return Sketch(centre, known.peaks[0].predictions, jacobian, known.log_evidence)
+        return sketch(self.known) if self.known.log_evidence >= floor else None
 
     def glance(self) -> Posterior:
-        known, peaks = self.known, self.known.weighty()
-        shape = self.task.chains, self.task.draws or _GLANCE_DRAWS
-        count = 4 * shape[0] * shape[1]
-        mode = self._rng.choice(len(peaks), count, p=softmax([peak.log_mass for peak in peaks]))
-        u = np.empty((count, known.scale.size))
-        for k, peak in enumerate(peaks):
-            u[mode == k] = peak.draw(int((mode == k).sum()), self._rng)
-        allowed = (row for row in range(count) if np.isfinite(known.guide(u[row])[0]))
-        rows = np.resize(list(islice(allowed, count // 4)), shape)
-        return Posterior(
-            u[rows],
-            known.guide.predict(u[rows]),
-            xr.Dataset({"mode": (("chain", "draw"), mode[rows])}),
-            [not_checked("simulator", "the draws come from normal approximations to the modes.")],
-            known.log_evidence,
-            approximate=True,
-            groups={"surrogate": known.guide.surrogate.to_dataset()},
-        )
+        return glance(self.known, self._task)
 
     def sample(self) -> Posterior:
-        miss, bar, heat = np.inf, WORTH_CHECKING, FIRST_HEAT
-        if len(examples_of(self._ledger.runner).x) > len(self.known.guide.surrogate.trained_on):
+        runner, record, gp = self._ledger.runner, TrackRecord(), cast(Surrogate, GP())
+        if len(examples_of(runner).x) > len(self.known.guide.surrogate.trained_on):
             self._learn()  # from the runs of other settings
+        bar = WORTH_CHECKING
         while True:
             self._explore(-np.inf)
-            if miss > bar and self._can_go_on():
-                miss, heat = self._refine(heat), 1.0
-                continue
-            self._ledger.doing, last = "check", not self._can_go_on()
-            kind = self._local if type(self.plan.surrogate) is GP else self.plan.surrogate
-            density = self.known.trained(kind, examples_of(self._ledger.runner))
-            sampler = PeakSampler(self.known, density, self._rng)
-            pilot = sampler.rough()
-            trial = try_out(
-                self.known.cut, density, pilot, self._ledger, self.plan.batch, last, self._rng
-            )
-            self._record("check", trial.runs, trial.agreed.value)
-            # More runs cannot mend a posterior that lies where the simulator fails.
-            pressing = trial.agreed.value >= agreement.MIN_EFFICIENCY and not trial.succeeded.passed
-            if trial.agreed.passed or pressing or last:
-                return self._answer(sampler, pilot, density, trial)
-            miss, bar = _variance(trial.log_weights), WORTH_CHECKING_AGAIN
+            self._ledger.doing, last = "refine", not self._can_go_on(self._plan.batch)
+            # A Gaussian process picks the runs, whatever kind of surrogate is checked in the end.
+            local = self.known.trained(gp, examples_of(runner))
+            gp, sampler = local.surrogate, PeakSampler(self.known, local, self._rng)
+            if not last and record.forecast(local, sampler.u) > bar:
+                record.add(local, *self._refine(local, sampler.u))
+            else:
+                sampler, trial = self._check(sampler, last)
+                if trial.settles or last:
+                    return self._answer(sampler, trial)
+                record.add(local, trial.u, trial.log_weights)
+                bar = WORTH_CHECKING_AGAIN
             self._learn()
 
     def _explore(self, floor: float) -> None:
         evidence = [self.known.log_evidence]
-        while self._can_go_on() and not _hopeless(evidence, floor):
-            if self.known.peaks[0].doubt > KNOWN_DOUBT:
+        while self._can_go_on(self._plan.batch) and not _hopeless(evidence, floor):
+            leader = self.known.peaks[0]
+            if leader.doubt > KNOWN_DOUBT:
                 self._search()
-            elif not self._looked_for_mirrors:
+            elif leader.height > self._mirrored + RIVAL_MARGIN:
+                self._mirrored = leader.height
                 self._mirrors()
-            elif self._open_rivals():
-                self._rivals()
+            elif rivals := self._open_rivals():
+                self._runs_for_rivals -= self._plan.batch
+                self._run("rivals", self._probes(rivals))
             else:
                 return
             evidence.append(self.known.log_evidence)
 
     def _search(self) -> None:
+        if self._mirrored == -np.inf:
+            self._runs_for_rivals += self._plan.batch
         self._run("search", self._probes(self.known.peaks[:1]))
-        self._runs_for_rivals += self.plan.batch * (not self._looked_for_mirrors)
-        self._learn()
 
     def _mirrors(self) -> None:
-        self._looked_for_mirrors = True
-        u = mirrors.stations(self.known, self._ledger.runner.inputs)
-        if len(u := u[: self._ledger.left - agreement.CHECK_DRAWS]):
-            self._run("mirrors", u)
-            self._learn(list(u))
+        stations = mirrors.stations(self.known, self._ledger.runner.inputs)
+        u = [each.u for each in stations if self.known.landscape.doubt(each.u) > SETTLED_DOUBT]
+        for _ in range(1 + MIRROR_ROUNDS):
+            if not (u := u[: self._ledger.left - agreement.CHECK_DRAWS]) or not self._can_go_on(1):
+                return
+            self._run("mirrors", u, hints=[each.u for each in stations])
+            stations, returning = mirrors.follow(self.known, stations)
+            u = self._probes(returning[: self._plan.batch // 2]) if returning else []
 
-    def _rivals(self) -> None:
-        self._run("rivals", self._probes(self.known.rivals()))
-        self._runs_for_rivals -= self.plan.batch
-        self._learn()
-
-    def _refine(self, heat: float) -> float:
-        """Run the posterior draws that teach the most. Returns the variance of their weights."""
-        self._ledger.doing = "refine"
-        if heat > 1:
-            density = self.known.guide
-        else:
-            density = self.known.trained(self._local, examples_of(self._ledger.runner))
-            self._local = density.surrogate
-        u = np.vstack(list(PeakSampler(self.known, density, self._rng).trial(100, 2, heat).u))
-        u = u[cast(GP, density.surrogate).most_informative(density.inputs_at(u), self.plan.batch)]
-        runs = self._ledger.runner.run(density.inputs_at(u))
-        weights = agreement.log_weights(self.known.cut, u, runs, density.predict(u))
+    def _refine(self, local: StandIn, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Run those of the draws `u` that teach the most. Returns them, and their log weights."""
+        u = _most_informative(local, u, self._plan.batch)
+        runs = self._ledger.runner.run(local.inputs_at(u))
+        weights = agreement.log_weights(self.known.cut, u, runs, local.predict(u))
         self._record("refine", runs, agreement.efficiency(weights[~np.isnan(weights)]))
-        self._learn()
-        return _variance(weights)
+        return u, weights
 
-    def _answer(
-        self, sampler: PeakSampler, pilot: Draws, density: StandIn, trial: Trial
-    ) -> Posterior:
-        self._ledger.doing = "sampling"
+    def _check(self, sampler: PeakSampler, last: bool) -> tuple[PeakSampler, Trial]:
+        self._ledger.doing = "check"
+        if type(self._plan.surrogate) is not GP:
+            chosen = self.known.trained(self._plan.surrogate, examples_of(self._ledger.runner))
+            sampler = PeakSampler(self.known, chosen, self._rng)
+        trial = try_out(
+            self.known.cut, sampler.stand_in, sampler.rough(), self._task, self._plan.batch, last
+        )
+        self._record("check", trial.runs, trial.agreed.value)
+        return sampler, trial
+
+    def _answer(self, sampler: PeakSampler, trial: Trial) -> Posterior:
+        self._ledger.doing, stand_in = "sampling", sampler.stand_in
         draws, converged, log_evidence = sampler.final(
-            pilot, self.task.draws or _DRAWS, self.task.chains, self.plan.step, trial.agreed.passed
+            self._task.draws or _DRAWS, self._task.chains, self._plan.step, trial.agreed.passed
         )
         modes = agreement.modes(draws.mode, len(self._open_rivals()))
-        surrogate = density.surrogate
-        x = np.reshape([run.inputs for run in trial.runs], (-1, surrogate.trained_on.shape[1]))
-        checked = xr.Dataset(input_variables(surrogate.inputs, x, ("run",)))
+        checked = input_variables(stand_in.surrogate.inputs, stand_in.inputs_at(trial.u), ("run",))
         return Posterior(
             draws.u,
-            density.predict(draws.u),
+            stand_in.predict(draws.u),
             draws.stats,
             [*converged, trial.agreed, trial.succeeded, modes],
             log_evidence + trial.correction,
             groups={
-                "surrogate": surrogate.to_dataset(),
-                "check_runs": checked.assign(log_weight=("run", trial.log_weights)),
+                "surrogate": stand_in.surrogate.to_dataset(),
+                "check_runs": xr.Dataset(checked).assign(log_weight=("run", trial.log_weights)),
             },
         )
 
-    def _can_go_on(self) -> bool:
-        """Whether another round would leave enough runs for a check, and could succeed."""
-        enough = self._ledger.left > self.plan.batch + agreement.CHECK_DRAWS
+    def _can_go_on(self, runs: int) -> bool:
+        """Whether that many more would leave enough for a check, and could succeed."""
+        enough = self._ledger.left >= runs + agreement.CHECK_DRAWS
         return enough and self._failing_rounds < FAILING_ROUNDS
 
     def _open_rivals(self) -> list[Peak]:
         return self.known.rivals() if self._runs_for_rivals > 0 else []
 
-    def _probes(self, peaks: list[Peak]) -> np.ndarray:
-        """A batch shared out between `peaks`: near the centre of each, then draws around it."""
-        counts = np.bincount(np.arange(self.plan.batch) % len(peaks), minlength=len(peaks))
-        points = [peak.draw(int(n), self._rng) for peak, n in zip(peaks, counts, strict=True)]
-        for peak, own in zip(peaks, points, strict=True):
-            own[:1] = peak.centre + 0.1 * (own[:1] - peak.centre)
-        return np.concatenate(points)
+    def _probes(self, peaks: list[Peak]) -> list[np.ndarray]:
+        """A batch shared out between `peaks`: near the centre of each, then the most telling."""
+        chosen, batch = [], self._plan.batch
+        for peak, count in zip(peaks, np.bincount(np.arange(batch) % len(peaks)), strict=False):
+            u = peak.draw(10 * batch, self._rng, wide=True)
+            chosen.append(peak.centre + 0.1 * (u[0] - peak.centre))
+            chosen.extend(_most_informative(self.known.guide, u[1:], count - 1))
+        return chosen
 
-    def _run(self, phase: str, u: np.ndarray) -> None:
+    def _run(self, phase: str, u: list[np.ndarray], hints: Sequence[np.ndarray] = ()) -> None:
         self._ledger.doing = phase
-        self._record(phase, self._ledger.runner.run(self.known.guide.inputs_at(u)))
+        self._record(phase, self._ledger.runner.run(self.known.guide.inputs_at(np.array(u))))
+        self._learn(hints)
 
     def _record(self, phase: str, runs: list[Run], efficiency: float = np.nan) -> None:
         failing = sum(run.output is not None for run in runs) <= len(runs) / 4
-        self._failing_rounds = self._failing_rounds + 1 if failing else 0
+        # A search for mirrors goes far afield, where failures say nothing of the posterior.
+        self._failing_rounds = self._failing_rounds + 1 if failing and phase != "mirrors" else 0
         self._ledger.record(phase, len(self.known.weighty()), efficiency)
 
     def _learn(self, hints: Sequence[np.ndarray] = ()) -> None:
         self.known = self.known.updated(examples_of(self._ledger.runner), self._rng, hints)
 
 
+def _most_informative(gp: StandIn, u: np.ndarray, count: int) -> np.ndarray:
+    return u[cast(GP, gp.surrogate).most_informative(gp.inputs_at(u), count)]
+
+
 def _hopeless(evidence: list[float], floor: float) -> bool:
     recent = np.abs(np.diff(evidence[-3:]))
     return len(recent) == 2 and floor - evidence[-1] > HOPELESS * (1 + recent.max())
-
-
-def _variance(log_weights: np.ndarray) -> float:
-    good = log_weights[~np.isnan(log_weights)]
-    return float(np.var(good, ddof=1)) if len(good) > 1 and np.isfinite(good).all() else np.inf
