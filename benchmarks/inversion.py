@@ -1,8 +1,13 @@
 """gw.invert with default settings: python benchmarks/inversion.py STUDY, for a study below."""
 
 import argparse
+import os
 import shutil
+import subprocess
+import sys
+import tempfile
 import time
+from itertools import product
 
 import arviz as az
 import numpy as np
@@ -15,14 +20,14 @@ import pymc_gwsource as gw
 
 
 def timed_invert(model, **options):
-    """The result, whether it passed, and the seconds that it took."""
-    start = time.perf_counter()
+    """The result, whether it passed, and the CPU seconds that it took."""
+    start = time.process_time()
     try:
         result, passed = gw.invert(model, **{"progressbar": VERBOSE} | options), True
     except gw.InversionError as error:
         print(error)
         result, passed = error.result, False
-    return result, passed, time.perf_counter() - start
+    return result, passed, time.process_time() - start
 
 
 def noisy(exact, rng):
@@ -30,7 +35,7 @@ def noisy(exact, rng):
     return pd.DataFrame({"value": exact + sigma * rng.normal(size=exact.size), "sigma": sigma})
 
 
-def accuracy(case_name, seeds=range(5), **options):
+def accuracy(case_name, seeds=range(1000, 1005), **options):
     print(f"| {case_name} {options or ''} | passed | runs | worst mean, sd | worst sd | s |")
     for seed in seeds:
         model = getattr(gw.cases, case_name)().model()
@@ -41,6 +46,28 @@ def accuracy(case_name, seeds=range(5), **options):
             f"| seed {seed} | {passed} | {runs} | {mean:.2f} | {sd:.0%} | {seconds:.0f} |",
             flush=True,
         )
+
+
+def other_truths(seeds=range(1000, 1005)):
+    """Runs needed for truths drawn from the priors."""
+    for case, seed in product((gw.cases.three_zones(), gw.cases.six_zones()), seeds):
+        rng, unknowns = np.random.default_rng(seed + 777), [case.model()[name] for name in NAMES]
+        truth = pm.draw(unknowns, random_seed=rng, mode="FAST_COMPILE")
+        data = noisy(case.simulator.run(**dict(zip(NAMES, truth, strict=True))), rng)
+        result, passed, _ = timed_invert(case.model(observations=data), random_seed=seed)
+        print(len(truth[0]), "zones", passed, result.attrs["simulator_runs"], "runs", flush=True)
+
+
+def first_call():
+    """CPU seconds of the quickstart's inversion in a new process, with empty caches."""
+    script = (
+        "import time, arviz, pymc_gwsource as gw; model = gw.cases.three_zones().model();"
+        "start = time.process_time(); gw.invert(model, random_seed=0, progressbar=False);"
+        "print(f'{time.process_time() - start:.1f} s')"
+    )
+    with tempfile.TemporaryDirectory() as empty:
+        caches = {"NUMBA_CACHE_DIR": empty, "PYTENSOR_FLAGS": f"base_compiledir={empty}"}
+        subprocess.run([sys.executable, "-c", script], env=os.environ | caches, check=True)
 
 
 def against_mf6():
@@ -80,8 +107,7 @@ def calibration(seed, truths=50):
 def model_with_data(case, data):
     """The case's priors with an error that follows the prediction, as the data's did.
 
-    An error fixed at 2% of the unknown truth would leak that truth into the likelihood. The data
-    are pm.Data so that one compilation serves every truth.
+    An error fixed at 2% of the unknown truth would leak that truth into the likelihood.
     """
     with pm.Model() as model:
         inputs = {}
@@ -93,8 +119,7 @@ def model_with_data(case, data):
             )
             inputs[name] = pm.TruncatedNormal(name, mean, sd, lower=lower, upper=upper)
         c = case.simulator(**inputs)
-        value = pm.Data("value", data["value"].to_numpy())
-        pm.Normal("c_obs", c, pm.math.sqrt((0.02 * c) ** 2 + 1), observed=value)
+        pm.Normal("c_obs", c, pm.math.sqrt((0.02 * c) ** 2 + 1), observed=data["value"])
     return model
 
 
@@ -183,9 +208,10 @@ STUDIES = {
     "six_zones": lambda: accuracy("six_zones"),
     "dcn": lambda: accuracy("three_zones", surrogate="dcn"),
     "isic": lambda: accuracy("three_zones", sampler="isic"),
+    "other_truths": other_truths,
+    "first_call": first_call,
     "time": against_mf6,
     "calibration": lambda: calibration(2027),
-    "calibration_again": lambda: calibration(2028),
     "thirty_unknowns": thirty_unknowns,
     "many_observations": many_observations,
     "noise_free": noise_free,

@@ -85,7 +85,10 @@ if __name__ == "__main__":
     for seed in int(sys.argv[2]) + np.arange(20):
         start = time.process_time()
         try:
-            result, passed = gw.invert(model, random_seed=int(seed), progressbar=False), True
+            result, passed = (
+                gw.invert(model, random_seed=int(seed), draws=500, progressbar=False),
+                True,
+            )
         except gw.InversionError as error:
             result, passed = error.result, False
         found, exact = weights(result, *geometry)

@@ -22,7 +22,7 @@ QUIET = {"random_seed": 0, "progressbar": False, "compute_convergence_checks": F
 
 def invert(case):
     """With a budget too small to pass, the unchecked result that the error carries."""
-    for budget in (110, None):
+    for budget in (90, None):
         try:
             result = gw.invert(case.model(), random_seed=0, max_runs=budget, progressbar=False)
         except gw.InversionError as error:

@@ -1,26 +1,27 @@
 """How a step method here takes its place in PyMC: variables, chains and their starts."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pymc as pm
 from pymc.exceptions import SamplingError
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
-from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from pymc.util import RandomGenerator, get_random_generator, get_value_vars_from_user_vars
+from pytensor.tensor import TensorVariable
 
 from .density import Density, Point, Prior
 from .frame import Frame
 from .kernel import Walker, best_radius
 
 Stats = dict[str, float]
+Variables = Sequence[TensorVariable]
 
 PRIOR_DRAWS = 24
 
 
-def checked_count(name: str, value: Any) -> int:
+def checked_count(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
         raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")
     return int(value)
@@ -35,12 +36,12 @@ class CourseStep(BlockedStep):
 
     def __init__(
         self,
-        vars: Any = None,
+        vars: Variables | None = None,
         *,
         model: pm.Model | None = None,
         initial_point: Point | None = None,
-        compile_kwargs: dict[str, Any] | None = None,
-        rng: Any = None,
+        compile_kwargs: dict[str, object] | None = None,
+        rng: RandomGenerator = None,
         blocked: bool = True,
     ) -> None:
         model = pm.modelcontext(model)
@@ -58,10 +59,10 @@ class CourseStep(BlockedStep):
         self.setup_chain(self.rng, 1000, 1000)
 
     @staticmethod
-    def competence(var: Any, has_grad: bool) -> Competence:
+    def competence(var: TensorVariable, has_grad: bool) -> Competence:
         return Competence.COMPATIBLE if var.dtype.startswith("float") else Competence.INCOMPATIBLE
 
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+    def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         self._n_tune, self._n_draws = tune, draws
         self._running: Iterator[Stats] | None = None
@@ -69,7 +70,7 @@ class CourseStep(BlockedStep):
         self._walkers: list[Walker] = []
         self._evaluations = 0
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_running": None}
 
     def step(self, point: Point) -> tuple[Point, list[Stats]]:

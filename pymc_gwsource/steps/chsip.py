@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .base import Stats, checked_count
+from .base import Stats, Variables, checked_count
 from .tuning import SearchStep, declared_stats
 
 #: The mutation rate falls from the first to the second during the search.
@@ -49,7 +49,9 @@ class CHSIP(SearchStep):
     stats_dtypes_shapes = declared_stats(_radius_stat)
     _propose = staticmethod(differences)
 
-    def __init__(self, vars: Any = None, *, members: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, vars: Variables | None = None, *, members: int | None = None, **kwargs: Any
+    ) -> None:
         if members is not None:
             kwargs["walkers"] = checked_count("members", members)
         super().__init__(vars, **kwargs)

@@ -8,11 +8,13 @@ import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numba.core.dispatcher import Dispatcher
 from pymc.initial_point import make_initial_point_fn
 from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
 
 from ..internals import jitted
 from .loops import LOG, LOG_ODDS, PLAIN
@@ -21,7 +23,7 @@ Point = dict[str, np.ndarray]
 LOGP = numba.float64(numba.float64[::1], numba.float64[::1])
 
 
-def is_expensive(outputs: Iterable[Any]) -> bool:
+def is_expensive(outputs: Iterable[TensorVariable]) -> bool:
     """Whether computing `outputs` needs an Op that has a true attribute ``expensive``."""
     ops = (variable.owner.op for variable in ancestors(outputs) if variable.owner)
     return any(
@@ -31,7 +33,7 @@ def is_expensive(outputs: Iterable[Any]) -> bool:
     )
 
 
-def _kind(model: pm.Model, rv: Any) -> int:
+def _kind(model: pm.Model, rv: TensorVariable) -> int:
     transform = model.rvs_to_transforms[rv]
     if isinstance(transform, IntervalTransform):
         bounds = transform.args_fn(*rv.owner.inputs)
@@ -39,11 +41,11 @@ def _kind(model: pm.Model, rv: Any) -> int:
     return {LogTransform: LOG, LogOddsTransform: LOG_ODDS}.get(type(transform), PLAIN)
 
 
-def _join(arrays: Iterable[Any]) -> np.ndarray:
+def _join(arrays: Iterable[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.empty(0), *arrays], axis=None)
 
 
-def _split(vector: Any, shapes: Iterable[tuple[int, ...]]) -> list[Any]:
+def _split(vector: TensorVariable, shapes: Iterable[tuple[int, ...]]) -> list[TensorVariable]:
     parts, start = [], 0
     for shape in shapes:
         stop = start + int(np.prod(shape))
@@ -62,9 +64,9 @@ class Density:
     def __init__(
         self,
         model: pm.Model,
-        variables: Sequence[Any],
+        variables: Sequence[TensorVariable],
         point: Point,
-        compile_kwargs: dict[str, Any],
+        compile_kwargs: dict[str, object],
         jacobian: bool = True,
     ) -> None:
         self.variables, self.compile_kwargs = list(variables), compile_kwargs
@@ -83,10 +85,10 @@ class Density:
         ]
         self.given = np.empty(0)
         self._given_shapes: list[tuple[int, ...]] | None = None
-        self._loops: dict[Any, Callable[..., Any]] = {}
+        self._loops: dict[object, Callable[..., Any]] = {}
         self.condition(point)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_loops": {}}
 
     def __call__(self, x: np.ndarray) -> float:
@@ -126,13 +128,13 @@ class Density:
         self.function = pm.compile([x, given], [graph], **options)
         self._given_shapes, self._loops = given_shapes, {}
 
-    def run(self, loop: Any, *arguments: Any) -> Any:
+    def run(self, loop: Dispatcher, *arguments: object) -> Any:
         """Call the numba function ``loop(logp, given, *arguments)``; types must never vary."""
         if loop not in self._loops:
             self._loops[loop] = self._bind(loop, (self.given, *arguments))
         return self._loops[loop](self.given, *arguments)
 
-    def _bind(self, loop: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
+    def _bind(self, loop: Dispatcher, arguments: tuple[object, ...]) -> Callable[..., Any]:
         if (native := jitted(self.function)) is None:
             # Another backend, or a graph with state of its own: run the same loop in Python.
             return partial(loop.py_func, lambda x, given: self(x))
@@ -177,7 +179,7 @@ class Prior:
         return self._default + rng.uniform(-1, 1, (n, len(self._default)))
 
 
-def _can_draw(rv: Any) -> bool:
+def _can_draw(rv: TensorVariable) -> bool:
     if is_expensive([rv]):
         return False
     try:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from .loops import PLAIN, REACH, pull_back, transform
+from .loops import PLAIN, REACH, Frames, pull_back, transform
 
 #: Only this many leading coordinates may bend later ones, which bounds the cost of a move.
 MOST_BENDING = 10
@@ -15,7 +15,7 @@ MOST_BENDING = 10
 SIGNIFICANCE = 1.5
 
 
-def n_terms(bending: Any) -> Any:
+def n_terms[Count: (int, np.ndarray)](bending: Count) -> Count:
     return (bending + 1) * (bending + 2) // 2
 
 
@@ -82,11 +82,11 @@ class Frame:
         return u @ u, 2 * u @ self.inverse
 
     @cached_property
-    def _alone(self) -> tuple[np.ndarray, ...]:
+    def _alone(self) -> Frames:
         return stack([self], np.ones(1))
 
 
-def stack(frames: list[Frame], weights: np.ndarray) -> tuple[np.ndarray, ...]:
+def stack(frames: list[Frame], weights: np.ndarray) -> Frames:
     """A mixture of frames, as `loops.walk` takes it."""
     most = max(frame.bends.shape[1] for frame in frames)
     parts = (

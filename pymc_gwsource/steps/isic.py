@@ -10,10 +10,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import IntervalTransform, LogOddsTransform
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
 from scipy.special import boxcox, expit, logit
 
-from .base import CourseStep, Stats, checked_count
+from .base import CourseStep, Stats, Variables, checked_count
 from .tuning import SearchStep, declared_stats
+
+Numbers = float | np.ndarray
 
 #: The paper's Tsallis exponent, first temperature and attenuation factor.
 H, T1, C = 6.0, 10.0, 0.98
@@ -26,12 +29,12 @@ def vrfs(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return rng.random(shape) * rng.uniform(-1, 1, shape)
 
 
-def tsallis_allowance(u: Any, h: Any, temperature: Any) -> Any:
+def tsallis_allowance(u: Numbers, h: Numbers, temperature: Numbers) -> np.ndarray:
     """The worsening that the Tsallis rule accepts with probability `u`; Metropolis at h = 1."""
     return temperature * boxcox(1 / u, h - 1)
 
 
-def vfsa_temperature(level: Any, size: int) -> Any:
+def vfsa_temperature(level: int, size: int) -> float:
     return T1 * np.exp(-C * level ** (1 / size))
 
 
@@ -61,7 +64,7 @@ class ISIC(SearchStep):
     stats_dtypes_shapes = declared_stats(_radius_stat)
 
     @staticmethod
-    def as_published(vars: Any = None, **kwargs: Any) -> "PublishedISIC":
+    def as_published(vars: Variables | None = None, **kwargs: Any) -> "PublishedISIC":
         """The paper's algorithm, for comparison studies. Its draws are not a posterior.
 
         One chain is one walker and one PyMC step is one iteration, tuning or not. Every variable
@@ -108,7 +111,7 @@ class PublishedISIC(CourseStep):
 
     def __init__(
         self,
-        vars: Any = None,
+        vars: Variables | None = None,
         *,
         radius: tuple[float, float] = (R_MAX, R_MIN),
         level_length: int = 100,
@@ -146,7 +149,7 @@ class PublishedISIC(CourseStep):
             yield {"acceptance": float(accepted), "radius": radius, "temperature": temperature}
 
 
-def _has_fixed_range(rv: Any, model: pm.Model) -> bool:
+def _has_fixed_range(rv: TensorVariable, model: pm.Model) -> bool:
     transform = model.rvs_to_transforms[rv]
     if not isinstance(transform, IntervalTransform):
         return isinstance(transform, LogOddsTransform)

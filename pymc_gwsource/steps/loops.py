@@ -4,10 +4,15 @@ A move is accepted when it lowers the log density by less than its `allowance`. 
 allowance is the Metropolis rule.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from numba import njit
+
+#: The log density of a point, given the other variables and the data.
+Logp = Callable[[np.ndarray, np.ndarray], float]
+#: The arrays of several frames, from `frame.stack`.
+Frames = tuple[np.ndarray, ...]
 
 #: Degrees of freedom of the Student t that jumps are drawn from.
 TAIL = 8.0
@@ -19,7 +24,7 @@ PLAIN, LOG, LOG_ODDS = 0, 1, 2
 
 @njit(cache=True)
 def search(
-    logp: Any,
+    logp: Logp,
     given: np.ndarray,
     x: np.ndarray,
     level: float,
@@ -39,7 +44,7 @@ def search(
 
 @njit(cache=True)
 def sweep(
-    logp: Any,
+    logp: Logp,
     given: np.ndarray,
     x: np.ndarray,
     level: float,
@@ -66,7 +71,7 @@ def sweep(
 
 @njit(cache=True)
 def curvature(
-    logp: Any, given: np.ndarray, x: np.ndarray, level: float, axes: np.ndarray
+    logp: Logp, given: np.ndarray, x: np.ndarray, level: float, axes: np.ndarray
 ) -> np.ndarray:
     """Minus the second differences at `x` along rows of `axes`, from n (n + 1) evaluations."""
     result = np.empty((len(x), len(x)))
@@ -114,7 +119,7 @@ def _redo(kinds: np.ndarray, x: np.ndarray) -> bool:
 
 
 @njit(cache=True, fastmath={"reassoc", "contract"})
-def transform(frames: Any, k: int, source: np.ndarray, out: np.ndarray, whiten: bool) -> None:
+def transform(frames: Frames, k: int, source: np.ndarray, out: np.ndarray, whiten: bool) -> None:
     """`Frame.whiten` of frame k for one point, or its inverse."""
     centre, axes, inverse, bends, widths = frames[:5]
     size, n_terms = len(source), bends.shape[2]
@@ -146,7 +151,7 @@ def transform(frames: Any, k: int, source: np.ndarray, out: np.ndarray, whiten: 
 
 
 @njit(cache=True, fastmath={"reassoc", "contract"})
-def pull_back(frames: Any, z: np.ndarray, by_x: np.ndarray) -> np.ndarray:
+def pull_back(frames: Frames, z: np.ndarray, by_x: np.ndarray) -> np.ndarray:
     """`Frame.pull_back` of the first frame."""
     centre, axes, inverse, bends, widths = frames[:5]
     size = len(z)
@@ -176,7 +181,7 @@ def pull_back(frames: Any, z: np.ndarray, by_x: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True)
-def _log_jump_density(frames: Any, z: np.ndarray, log_slopes: np.ndarray) -> float:
+def _log_jump_density(frames: Frames, z: np.ndarray, log_slopes: np.ndarray) -> float:
     """Of the point whose coordinates in each frame are the rows of `z`, up to a constant."""
     total = -np.inf
     for k in range(len(z)):
@@ -189,7 +194,7 @@ def _log_jump_density(frames: Any, z: np.ndarray, log_slopes: np.ndarray) -> flo
 
 
 @njit(cache=True)
-def _locate(frames: Any, x: np.ndarray, z: np.ndarray, log_slopes: np.ndarray) -> None:
+def _locate(frames: Frames, x: np.ndarray, z: np.ndarray, log_slopes: np.ndarray) -> None:
     """Fill in the coordinates of `x` in every frame, and the varying part of each Jacobian."""
     undone = np.empty(len(x))
     for k in range(len(z)):
@@ -199,11 +204,11 @@ def _locate(frames: Any, x: np.ndarray, z: np.ndarray, log_slopes: np.ndarray) -
 
 @njit(cache=True)
 def walk(
-    logp: Any,
+    logp: Logp,
     given: np.ndarray,
     x: np.ndarray,
     level: float,
-    frames: Any,
+    frames: Frames,
     radii: np.ndarray,
     which: np.ndarray,
     is_jump: np.ndarray,

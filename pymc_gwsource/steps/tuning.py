@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .base import CourseStep, Stats, checked_count
+from .base import CourseStep, Stats, Variables, checked_count
 from .frame import Frame, stack
 from .kernel import Kernel, Outcome, Walker, best_acceptance, best_radius
 from .loops import curvature, search, sweep, walk
@@ -35,7 +35,7 @@ class SearchStep(CourseStep):
 
     def __init__(
         self,
-        vars: Any = None,
+        vars: Variables | None = None,
         *,
         moves: int | None = None,
         walkers: int | None = None,

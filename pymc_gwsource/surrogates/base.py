@@ -5,17 +5,22 @@ import json
 from abc import abstractmethod
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ..forward import ForwardModel, flatten, inputs_from_json, inputs_to_json
 from ..runs.dataset import Examples, examples_from
 from ..site.points import points_from_coords, points_to_coords
 from .accuracy import accuracy_table
-from .features import Weights, encode, fit_encoding, has_rates
+from .features import Weights, XpArray, XpWeights, encode, fit_encoding, has_rates
+
+if TYPE_CHECKING:
+    from pytensor.tensor import TensorLike, TensorVariable
 
 FORMAT_VERSION = 1
 MIN_RUNS = 5
@@ -53,12 +58,18 @@ class Surrogate(ForwardModel):
 
     @abstractmethod
     def _train(
-        self, features: np.ndarray, rates: Any, examples: Examples, focus: Focus | None
+        self,
+        features: np.ndarray,
+        rates: np.ndarray | None,
+        examples: Examples,
+        focus: Focus | None,
     ) -> Weights:
         """Weights that map the examples' encoded inputs to their predictions."""
 
     @abstractmethod
-    def _decode(self, xp: Any, weights: Any, features: Any, rates: Any) -> Any:
+    def _decode(
+        self, xp: ModuleType, weights: XpWeights, features: XpArray, rates: XpArray | None
+    ) -> XpArray:
         """Predictions from encoded inputs, with NumPy or `pytensor.tensor` as `xp`."""
 
     def fit(self, runs: xr.Dataset) -> Self:
@@ -80,17 +91,17 @@ class Surrogate(ForwardModel):
         self.inputs, self.points, self.trained_on = examples.inputs, examples.points, examples.x
         return self
 
-    def evaluate(self, xp: Any, weights: Any, x: Any) -> Any:
+    def evaluate(self, xp: ModuleType, weights: XpWeights, x: XpArray) -> XpArray:
         """Predictions for flattened inputs `x`, which may have leading batch axes."""
         return self._decode(xp, weights, *encode(xp, weights, x, has_rates(self.weights)))
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         return self.evaluate(np, self._fitted().weights, x)
 
-    def run(self, /, **numbers: Any) -> np.ndarray:
+    def run(self, /, **numbers: ArrayLike) -> np.ndarray:
         return self.predict(flatten(self._fitted().inputs, self.checked(numbers)))
 
-    def __call__(self, /, **tensors: Any) -> Any:
+    def __call__(self, /, **tensors: "TensorLike") -> "TensorVariable":
         from .op import call_surrogate  # running and saving need no PyTensor
 
         # A copy, so that fitting again leaves graphs already built as they are.

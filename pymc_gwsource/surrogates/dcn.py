@@ -1,8 +1,11 @@
 """The deep confidence network of the ISIC paper."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .network import Network
+
+if TYPE_CHECKING:
+    from .training import Params, Problem
 
 
 class DCN(Network):
@@ -13,7 +16,7 @@ class DCN(Network):
 
     default_widths = (128, 64, 64)
 
-    def _pretrain(self, problem: Any, params: Any) -> Any:
+    def _pretrain(self, problem: "Problem", params: "Params") -> "Params":
         from .pretraining import boltzmann_machines  # only training needs JAX
 
         return boltzmann_machines(problem, params)

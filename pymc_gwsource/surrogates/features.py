@@ -4,6 +4,8 @@ Functions here that take `xp` work with NumPy and with `pytensor.tensor`, so tha
 and the graph come from one definition.
 """
 
+from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,9 @@ from scipy.stats import skew
 from ..forward import Inputs
 
 Weights = dict[str, np.ndarray]
+#: An array of whichever library `xp` is. They share no type.
+XpArray = Any
+XpWeights = Mapping[str, XpArray]
 
 # Keeps the total rate, which divides, away from zero; in units of a typical rate.
 _SMALL_RATE = 1e-3
@@ -50,13 +55,17 @@ def has_rates(weights: Weights) -> bool:
     return weights["to_rates"].size > 0
 
 
-def encode(xp: Any, weights: Any, x: Any, with_rates: bool) -> tuple[Any, Any]:
+def encode(
+    xp: ModuleType, weights: XpWeights, x: XpArray, with_rates: bool
+) -> tuple[XpArray, XpArray | None]:
     """Standardised features, and rates in units of their typical size (None without rates)."""
     raw, rates = _unscaled(xp, weights, x, with_rates)
     return (raw - weights["feature_mean"]) * weights["feature_gain"], rates
 
 
-def _unscaled(xp: Any, weights: Any, x: Any, with_rates: bool) -> tuple[Any, Any]:
+def _unscaled(
+    xp: ModuleType, weights: XpWeights, x: XpArray, with_rates: bool
+) -> tuple[XpArray, XpArray | None]:
     others = xp.arcsinh(_picked(x, weights["to_others"]))
     if not with_rates:
         return others, None
@@ -65,6 +74,6 @@ def _unscaled(xp: Any, weights: Any, x: Any, with_rates: bool) -> tuple[Any, Any
     return xp.concatenate([others, rates / total, xp.log(total)], axis=-1), rates
 
 
-def _picked(x: Any, matrix: Any) -> Any:
+def _picked(x: XpArray, matrix: XpArray) -> XpArray:
     # For one short vector, a fused loop costs less than a call to BLAS.
     return (x[:, None] * matrix).sum(axis=0) if x.ndim == 1 else x @ matrix

@@ -1,6 +1,7 @@
 """A Gaussian process: the SAE paper's baseline, and the guide of `gw.invert`'s search."""
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
@@ -9,7 +10,7 @@ from scipy.optimize import minimize
 from ..runs.dataset import Examples
 from .accuracy import small_values
 from .base import Focus, Surrogate
-from .features import Weights, encode, has_rates
+from .features import Weights, XpArray, XpWeights, encode, has_rates
 
 # Outputs are learned as asinh(y / bend). The bends tried, in units of the noise, run from a
 # logarithm, which suits fronts, to a line, which suits sums over many release periods.
@@ -18,15 +19,17 @@ _MAX_TUNING_RUNS = 400
 _MAX_COMPONENTS = 128
 
 
-def _covariances(xp: Any, w: Any, features: Any, rates: Any) -> Any:
+def _covariances(xp: ModuleType, w: XpWeights, features: XpArray, rates: XpArray | None) -> XpArray:
     """Prior covariance between the given inputs and each training run."""
     return _kernel_parts(xp, w, features, rates)[0]
 
 
-def _kernel_parts(xp: Any, w: Any, features: Any, rates: Any) -> tuple[Any, ...]:
+def _kernel_parts(
+    xp: ModuleType, w: XpWeights, features: XpArray, rates: XpArray | None
+) -> tuple[XpArray, ...]:
     """A smooth kernel that is linear in the rates, plus a Matérn 3/2 for what that leaves."""
 
-    def squared_distance(part: str) -> Any:
+    def squared_distance(part: str) -> XpArray:
         scaled = features * w[f"{part}_gain"]
         own = (scaled**2).sum(axis=-1, keepdims=True)
         return own + w[f"{part}_norms"] - 2 * scaled @ w[f"{part}_runs"]
@@ -125,7 +128,11 @@ class GP(Surrogate):
         self._tuned: dict[float, np.ndarray] = {}
 
     def _train(
-        self, features: np.ndarray, rates: Any, examples: Examples, focus: Focus | None
+        self,
+        features: np.ndarray,
+        rates: np.ndarray | None,
+        examples: Examples,
+        focus: Focus | None,
     ) -> Weights:
         y = examples.y
         # A surrogate that follows a search is refitted every round, from where it stood.
@@ -155,7 +162,7 @@ class GP(Surrogate):
         bend_in_noise: float,
         near: np.ndarray,
         focus: Focus | None,
-    ) -> tuple[float, Weights, Any, np.ndarray]:
+    ) -> tuple[float, Weights, tuple[np.ndarray, bool], np.ndarray]:
         bend = bend_in_noise * noise
         warped = np.arcsinh(y / bend)
         unit = noise / np.hypot(bend, 0 if focus is None else focus.centre)
@@ -191,7 +198,9 @@ class GP(Surrogate):
         weights |= {"alpha": alpha, "basis": basis, "mean": mean, "bend": bend}
         return score, weights, factor, missed * np.sqrt(precision / len(near)) @ basis
 
-    def _decode(self, xp: Any, weights: Any, features: Any, rates: Any) -> Any:
+    def _decode(
+        self, xp: ModuleType, weights: XpWeights, features: XpArray, rates: XpArray | None
+    ) -> XpArray:
         z = _covariances(xp, weights, features, rates) @ weights["alpha"]
         return weights["bend"] * xp.sinh(xp.clip(z @ weights["basis"] + weights["mean"], -50, 50))
 

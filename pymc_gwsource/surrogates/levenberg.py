@@ -1,7 +1,7 @@
 """Levenberg-Marquardt on all of a network's weights."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,13 @@ from .training import Params, Problem, squares
 _INNER = 20
 
 
-def _add(a: Any, b: Any, times: Any = 1.0) -> Any:
+def _add(a: Params, b: Params, times: float | jax.Array = 1.0) -> Params:
     return jax.tree.map(lambda a, b: a + times * b, a, b)
 
 
-def _preconditioner(problem: Problem, params: Params, ridge: Any, key: Any) -> Any:
+def _preconditioner(
+    problem: Problem, params: Params, ridge: jax.Array, key: jax.Array
+) -> Callable[[Params], Params]:
     """An approximate inverse of J'J + ridge.
 
     For one layer, J'J is close to the Kronecker product of the second moments of its inputs and
@@ -65,7 +67,7 @@ def levenberg_marquardt(
     from the first of `decays` to the second, which leads to a smoother fit than a fixed one.
     """
 
-    def step(index: Any, state: Any) -> Any:
+    def step(index: jax.Array, state: tuple[Params, jax.Array]) -> tuple[Params, jax.Array]:
         params, damping = state
         residuals, push = jax.linearize(problem.residuals, params)
         pull = jax.linear_transpose(push, params)

@@ -2,16 +2,21 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..runs.dataset import Examples
 from .accuracy import small_values
 from .base import Focus, Surrogate
-from .features import Weights
+from .features import Weights, XpArray, XpWeights
 from .series import Series
 from .structure import activation, concentrations
+
+if TYPE_CHECKING:
+    from .training import Params, Problem
 
 # Past this many unit responses, one per point serves all the rates together.
 _MAX_RESPONSES = 4096
@@ -67,11 +72,15 @@ class Network(Surrogate):
         }
 
     @abstractmethod
-    def _pretrain(self, problem: Any, params: Any) -> Any:
+    def _pretrain(self, problem: "Problem", params: "Params") -> "Params":
         """Flax parameters for a `training.Problem`, with the hidden layers pre-trained."""
 
     def _train(
-        self, features: np.ndarray, rates: Any, examples: Examples, focus: Focus | None
+        self,
+        features: np.ndarray,
+        rates: np.ndarray | None,
+        examples: Examples,
+        focus: Focus | None,
     ) -> Weights:
         from . import training  # only training needs JAX
 
@@ -96,7 +105,9 @@ class Network(Surrogate):
         weights = training.export(params)
         return structure | weights | {"kernel_0": weights["kernel_0"] * gain[:, None]}
 
-    def _fine_tune(self, problem: Any, params: Any, steps: int, decay: tuple[float, float]) -> Any:
+    def _fine_tune(
+        self, problem: "Problem", params: "Params", steps: int, decay: tuple[float, float]
+    ) -> "Params":
         from .levenberg import levenberg_marquardt
         from .training import adam
 
@@ -104,15 +115,17 @@ class Network(Surrogate):
         return optimise(problem, params, steps, decay)
 
     def _member(
-        self, problem: Any, number: int, steps: int, decay: tuple[float, float] = (2e-4, 2e-6)
-    ) -> Any:
+        self, problem: "Problem", number: int, steps: int, decay: tuple[float, float] = (2e-4, 2e-6)
+    ) -> "Params":
         problem = problem.seeded(self.settings["random_seed"], number)
         params = problem.initial_params()
         if self.settings["pretrain"]:
             params = self._pretrain(problem, params)
         return self._fine_tune(problem, params, steps, decay)
 
-    def _labelled(self, problem: Any, first: Any, examples: Examples, bend: np.ndarray) -> Any:
+    def _labelled(
+        self, problem: "Problem", first: "Params", examples: Examples, bend: np.ndarray
+    ) -> "Problem":
         """`problem` with made-up runs, whose targets are the average of `first` and others."""
         runs, steps = len(examples.y), self.settings["steps"]
         wider = problem.seeded(self.settings["random_seed"]).with_made_up(
@@ -133,9 +146,11 @@ class Network(Surrogate):
                 labels.append(series.by_run(timed.label(params, *series.inputs(*made_up))))
             else:
                 labels.append(problem.label(self._member(problem, number, steps), *made_up))
-        return wider.replace(targets=np.vstack([problem.targets, np.mean(labels, axis=0)[runs:]]))
+        return replace(wider, targets=np.vstack([problem.targets, np.mean(labels, axis=0)[runs:]]))
 
-    def _decode(self, xp: Any, weights: Any, features: Any, rates: Any) -> Any:
+    def _decode(
+        self, xp: ModuleType, weights: XpWeights, features: XpArray, rates: XpArray | None
+    ) -> XpArray:
         hidden = features
         for layer in range(len(self.settings["widths"])):
             hidden = activation(xp, hidden @ weights[f"kernel_{layer}"] + weights[f"bias_{layer}"])
@@ -146,7 +161,7 @@ class Network(Surrogate):
 
 
 def _scales(
-    y: np.ndarray, bend: np.ndarray, rates: Any, focus: Focus | None
+    y: np.ndarray, bend: np.ndarray, rates: np.ndarray | None, focus: Focus | None
 ) -> tuple[Weights, np.ndarray]:
     """The fixed arrays of the output structure, and the weight of each residual in the loss."""
     z = np.arcsinh(y / bend)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,12 @@ import pytensor.tensor as pt
 from pytensor.compile.builders import SymbolicOp
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorLike, TensorVariable
 
 from ..forward import labels
 from ..ops import as_tensors, draw_values, flatten_tensors
 from ..simulators.base import digest
+from .base import Surrogate
 
 # A value is "outside" beyond this share of the trained range's width: a design never quite
 # reaches its own bounds.
@@ -25,7 +26,7 @@ _PRIOR_DRAWS, _PRIOR_SHARE_OUTSIDE = 200, 0.05
 class _ByContent:
     """Lets equal surrogates give equal Ops."""
 
-    def __init__(self, surrogate: Any) -> None:
+    def __init__(self, surrogate: Surrogate) -> None:
         self.surrogate = surrogate
         self.key = digest(type(surrogate).__name__, surrogate.weights)
 
@@ -49,19 +50,15 @@ class SurrogateOp(SymbolicOp):
     inline = True
     fitted: _ByContent
 
-    def build_inner_graph(self, x: Any, *weights: Any) -> list[Any]:
+    def build_inner_graph(
+        self, x: TensorVariable, *weights: TensorVariable
+    ) -> list[TensorVariable]:
         surrogate = self.fitted.surrogate
         y = surrogate.evaluate(pt, dict(zip(surrogate.weights, weights, strict=True)), x)
         return [pt.specify_shape(y, (len(surrogate.points),))]
 
 
-def apply_surrogate(surrogate: Any, x: Any, weights: Mapping[str, Any] | None = None) -> Any:
-    """The Op at flattened inputs `x`; shared variables as `weights` can be refilled later."""
-    weights = weights or {name: pt.constant(array) for name, array in surrogate.weights.items()}
-    return SurrogateOp(fitted=_ByContent(surrogate))(x, *weights.values())
-
-
-def call_surrogate(surrogate: Any, given: Mapping[str, Any]) -> Any:
+def call_surrogate(surrogate: Surrogate, given: Mapping[str, TensorLike]) -> TensorVariable:
     given = {
         name: pt.as_tensor(given[name], allow_xtensor_conversion=True)
         for name in surrogate.input_names(given)
@@ -70,17 +67,17 @@ def call_surrogate(surrogate: Any, given: Mapping[str, Any]) -> Any:
     members = {
         name: pt.tensor(dtype=tensor.dtype, shape=tensor.type.shape[extra:])
         for name, tensor in given.items()
-        if (extra := tensor.ndim - len(surrogate.inputs[name].shape)) > 0
+        if (extra := tensor.ndim - len(surrogate.inputs[name].shape or ())) > 0
     }
     x = flatten_tensors(as_tensors(surrogate, given | members).values())
-    y = apply_surrogate(surrogate, x)
+    y = SurrogateOp(fitted=_ByContent(surrogate))(x, *map(pt.constant, surrogate.weights.values()))
     if members:
         return vectorize_graph(y, {member: given[name] for name, member in members.items()})
     _warn_of_wide_priors(surrogate, x)
     return y
 
 
-def share_outside(surrogate: Any, x: np.ndarray) -> pd.Series:
+def share_outside(surrogate: Surrogate, x: np.ndarray) -> pd.Series:
     """For each input, the share of the rows of `x` that lie outside the trained range."""
     low, high = surrogate.trained_on.min(axis=0), surrogate.trained_on.max(axis=0)
     positive = np.repeat(
@@ -93,7 +90,7 @@ def share_outside(surrogate: Any, x: np.ndarray) -> pd.Series:
     return pd.Series(outside.mean(axis=0), labels(surrogate.inputs))
 
 
-def _warn_of_wide_priors(surrogate: Any, x: Any) -> None:
+def _warn_of_wide_priors(surrogate: Surrogate, x: TensorVariable) -> None:
     model = pm.Model.get_context(error_if_none=False)
     if model is None or set(model.free_RVs).isdisjoint(ancestors([x])):
         return

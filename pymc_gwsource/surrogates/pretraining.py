@@ -1,20 +1,22 @@
 """Greedy layer-by-layer starts: Boltzmann machines for the DCN, autoencoders for the SAE."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from .structure import activation
-from .training import Params, Problem, descend
+from .training import Params, Problem, Tree, descend
 
 _STEPS = 300
 
 
 @partial(jax.jit, static_argnames="width")
-def _machine(visible: Any, targets: Any, width: int, key: Any) -> tuple[Any, Any]:
+def _machine(
+    visible: np.ndarray | jax.Array, targets: np.ndarray | None, width: int, key: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """One restricted Boltzmann machine, by one-step contrastive divergence.
 
     Given `targets`, it is the first layer: its visible units are Gaussian, and the gradient of
@@ -27,17 +29,17 @@ def _machine(visible: Any, targets: Any, width: int, key: Any) -> tuple[Any, Any
         "weights": jax.random.normal(start_key, (size, width), "float32") / size**0.5,
         "visible": jnp.zeros(size, "float32"),
         "hidden": jnp.zeros(width, "float32"),
-        "readout": jnp.zeros((width, targets.shape[1] if first else 0), "float32"),
+        "readout": jnp.zeros((width, 0 if targets is None else targets.shape[1]), "float32"),
     }
 
-    def hidden_input(params: Any, v: Any) -> Any:
+    def hidden_input(params: Tree, v: np.ndarray | jax.Array) -> jax.Array:
         return v @ params["weights"] + params["hidden"]
 
-    def free_energy(params: Any, v: Any) -> Any:
+    def free_energy(params: Tree, v: np.ndarray | jax.Array) -> jax.Array:
         own = (v - params["visible"]) ** 2 / 2 if first else -v * params["visible"]
         return jnp.mean(own.sum(1) - jax.nn.softplus(hidden_input(params, v)).sum(1))
 
-    def contrast(params: Any, rows: Any, key: Any) -> Any:
+    def contrast(params: Tree, rows: jax.Array, key: jax.Array) -> jax.Array:
         """Its gradient is the contrastive-divergence update, <v h> less <v' h'>."""
         hidden_key, visible_key = jax.random.split(key)
         data = visible[rows]
@@ -46,7 +48,7 @@ def _machine(visible: Any, targets: Any, width: int, key: Any) -> tuple[Any, Any
         noise = jax.random.normal(visible_key, mean.shape, "float32")
         dream = jax.lax.stop_gradient(mean + noise if first else jax.nn.sigmoid(mean))
         loss = free_energy(params, data) - free_energy(params, dream)
-        if first:
+        if targets is not None:
             loss += 10 * jnp.mean(((active - 0.5) @ params["readout"] - targets[rows]) ** 2)
         return loss
 
@@ -56,7 +58,8 @@ def _machine(visible: Any, targets: Any, width: int, key: Any) -> tuple[Any, Any
 
 def boltzmann_machines(problem: Problem, params: Params) -> Params:
     """Hidden layers from a stack of machines, the first partially supervised."""
-    visible, targets = problem.features, problem.targets - problem.targets.mean(axis=0)
+    visible: np.ndarray | jax.Array = problem.features
+    targets = problem.targets - problem.targets.mean(axis=0)
     params = dict(params)
     for layer, width in enumerate(problem.module.widths):
         key = jax.random.fold_in(problem.key, layer)
@@ -70,8 +73,8 @@ def boltzmann_machines(problem: Problem, params: Params) -> Params:
 
 
 @jax.jit
-def _autoencoder(visible: Any, encoder: Any, key: Any) -> Any:
-    def error(params: Any, rows: Any, key: Any) -> Any:
+def _autoencoder(visible: np.ndarray | jax.Array, encoder: Tree, key: jax.Array) -> Tree:
+    def error(params: Tree, rows: jax.Array, key: jax.Array) -> jax.Array:
         encoder, decoder = params
         code = activation(jnp, visible[rows] @ encoder["kernel"] + encoder["bias"])
         return jnp.mean((code @ decoder["kernel"] + decoder["bias"] - visible[rows]) ** 2)

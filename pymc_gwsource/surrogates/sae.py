@@ -1,8 +1,11 @@
 """The stacked autoencoder of the CHSIP paper."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .network import Network
+
+if TYPE_CHECKING:
+    from .training import Params, Problem
 
 
 class SAE(Network):
@@ -10,7 +13,7 @@ class SAE(Network):
 
     default_widths = (64, 32)
 
-    def _pretrain(self, problem: Any, params: Any) -> Any:
+    def _pretrain(self, problem: "Problem", params: "Params") -> "Params":
         from .pretraining import autoencoders  # only training needs JAX
 
         return autoencoders(problem, params)

@@ -1,9 +1,11 @@
 """The shape of the networks, for NumPy, JAX or PyTensor as `xp`."""
 
-from typing import Any
+from types import ModuleType
+
+from .features import XpArray, XpWeights
 
 
-def activation(xp: Any, a: Any) -> Any:
+def activation(xp: ModuleType, a: XpArray) -> XpArray:
     """A smooth rectifier that equals tanh to first order at zero.
 
     Unlike a sigmoid it does not saturate, so power laws carry on past the last run.
@@ -11,7 +13,9 @@ def activation(xp: Any, a: Any) -> Any:
     return a + xp.sqrt(1 + a * a) - 1
 
 
-def concentrations(xp: Any, head: Any, weights: Any, rates: Any) -> Any:
+def concentrations(
+    xp: ModuleType, head: XpArray, weights: XpWeights, rates: XpArray | None
+) -> XpArray:
     """An offset, plus each release rate times a positive unit response; in units of the bend.
 
     `head` has shape (..., 1 + loads, point), and `rates` (..., rate) or None.

@@ -15,7 +15,9 @@ from flax import struct
 from .features import Weights
 from .structure import activation, concentrations
 
-Params = dict[str, dict[str, Any]]
+Params = dict[str, dict[str, jax.Array]]
+#: Arrays nested in dicts and tuples.
+Tree = Any
 _MAX_BATCH = 128
 
 
@@ -26,7 +28,7 @@ class Perceptron(nn.Module):
     outputs: int
 
     @nn.compact
-    def __call__(self, hidden: Any) -> list[Any]:
+    def __call__(self, hidden: np.ndarray | jax.Array) -> list[jax.Array]:
         sums = []
         for layer, width in enumerate(self.widths):
             sums.append(nn.Dense(width, name=str(layer))(hidden))
@@ -40,12 +42,12 @@ class Problem:
     """Training data in float32. `targets` are asinh(y / bend), weighed by `importance`."""
 
     module: Perceptron = struct.field(pytree_node=False)
-    features: Any
-    rates: Any
-    targets: Any
-    importance: Any
-    structure: dict[str, Any]
-    key: Any = None
+    features: np.ndarray
+    rates: np.ndarray | None
+    targets: np.ndarray
+    importance: np.ndarray
+    structure: Weights
+    key: Tree = None
 
     @classmethod
     def create(
@@ -93,16 +95,16 @@ class Problem:
         other = replace(self, features=features.astype("float32"), rates=rates)
         return np.asarray(jax.jit(Problem.predict)(other, params))
 
-    def from_head(self, head: Any, rows: Any = slice(None)) -> Any:
+    def from_head(self, head: Tree, rows: jax.Array | slice = slice(None)) -> jax.Array:
         head = head.reshape(len(head), -1, self.targets.shape[1])
         rates = None if self.rates is None else self.rates[rows]
         return jnp.arcsinh(concentrations(jnp, head, self.structure, rates))
 
-    def predict(self, params: Params, rows: Any = slice(None)) -> Any:
+    def predict(self, params: Params, rows: jax.Array | slice = slice(None)) -> jax.Array:
         *_, head = self.module.apply({"params": params}, self.features[rows])
         return self.from_head(head, rows)
 
-    def residuals(self, params: Params, rows: Any = slice(None)) -> Any:
+    def residuals(self, params: Params, rows: jax.Array | slice = slice(None)) -> jax.Array:
         return (self.predict(params, rows) - self.targets[rows]) * self.importance[rows]
 
 
@@ -111,21 +113,21 @@ def _initial_params(problem: Problem) -> Params:
     return dict(problem.module.init(problem.key, problem.features[:1])["params"])
 
 
-def squares(tree: Any) -> Any:
-    return sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(tree))
+def squares(tree: Tree) -> jax.Array:
+    return jnp.asarray(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(tree)))
 
 
 def descend(
-    direction: Callable[[Any, Any, Any], Any],
-    params: Any,
+    direction: Callable[[Tree, jax.Array, jax.Array], Tree],
+    params: Tree,
     optimiser: optax.GradientTransformation,
     steps: int,
     runs: int,
-    key: Any,
-) -> Any:
+    key: jax.Array,
+) -> Tree:
     """Follow ``direction(params, rows, key)``, a gradient on a random batch of the `runs`."""
 
-    def step(state: Any, key: Any) -> tuple[Any, None]:
+    def step(state: Tree, key: jax.Array) -> tuple[Tree, None]:
         params, moments = state
         batch_key, key = jax.random.split(key)
         rows = jax.random.randint(batch_key, (min(runs, _MAX_BATCH),), 0, runs)
@@ -140,7 +142,7 @@ def descend(
 def adam(problem: Problem, params: Params, steps: int, decay: tuple[float, float]) -> Params:
     """Minimise the mean squared residual plus the last of `decay` times the squared weights."""
 
-    def loss(params: Params, rows: Any, key: Any) -> Any:
+    def loss(params: Params, rows: jax.Array, key: jax.Array) -> jax.Array:
         return jnp.mean(problem.residuals(params, rows) ** 2) + decay[1] * squares(params)
 
     rate = optax.warmup_cosine_decay_schedule(1e-4, 3e-3, steps // 20, steps + 1, 1e-5)

@@ -182,7 +182,7 @@ class SurrogateFit:
         for peak, count in zip(peaks, np.bincount(np.arange(batch) % len(peaks)), strict=False):
             u = peak.draw(10 * batch, self._rng, wide=True)
             chosen.append(peak.centre + 0.1 * (u[0] - peak.centre))
-            chosen.extend(_most_informative(self.known.guide, u[1:], count - 1))
+            chosen.extend(_most_informative(self.known.guide, u[1:], int(count) - 1))
         return chosen
 
     def _run(self, phase: str, u: list[np.ndarray], hints: Sequence[np.ndarray] = ()) -> None:
