@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from .network import Network
 
 if TYPE_CHECKING:
-    from .training import Params, Problem
+    from .training import Params, TrainingSet
 
 
 class DCN(Network):
@@ -16,7 +16,7 @@ class DCN(Network):
 
     default_widths = (128, 64, 64)
 
-    def _pretrain(self, problem: "Problem", params: "Params") -> "Params":
+    def _pretrain(self, problem: "TrainingSet", params: "Params") -> "Params":
         from .pretraining import boltzmann_machines  # only training needs JAX
 
         return boltzmann_machines(problem, params)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.sparse.linalg import cg
 
 from .structure import activation
-from .training import Params, Problem, squares
+from .training import Params, TrainingSet, squares
 
 # Conjugate-gradient iterations for each step's normal equations.
 _INNER = 20
@@ -19,7 +19,7 @@ def _add(a: Params, b: Params, times: float | jax.Array = 1.0) -> Params:
 
 
 def _preconditioner(
-    problem: Problem, params: Params, ridge: jax.Array, key: jax.Array
+    problem: TrainingSet, params: Params, ridge: jax.Array, key: jax.Array
 ) -> Callable[[Params], Params]:
     """An approximate inverse of J'J + ridge.
 
@@ -59,7 +59,7 @@ def _preconditioner(
 
 @jax.jit
 def levenberg_marquardt(
-    problem: Problem, params: Params, steps: int, decays: tuple[float, float]
+    problem: TrainingSet, params: Params, steps: int, decays: tuple[float, float]
 ) -> Params:
     """Solve (J'J + damping) move = J'r again and again, by products with J, never forming it.
 

@@ -16,7 +16,7 @@ from .series import Series
 from .structure import activation, concentrations
 
 if TYPE_CHECKING:
-    from .training import Params, Problem
+    from .training import Params, TrainingSet
 
 # Past this many unit responses, one per point serves all the rates together.
 _MAX_RESPONSES = 4096
@@ -72,8 +72,8 @@ class Network(Surrogate):
         }
 
     @abstractmethod
-    def _pretrain(self, problem: "Problem", params: "Params") -> "Params":
-        """Flax parameters for a `training.Problem`, with the hidden layers pre-trained."""
+    def _pretrain(self, problem: "TrainingSet", params: "Params") -> "Params":
+        """Flax parameters for a `training.TrainingSet`, with the hidden layers pre-trained."""
 
     def _train(
         self,
@@ -91,7 +91,7 @@ class Network(Surrogate):
         if rates is not None:
             pooled = structure["to_loads"].shape[1] < rates.shape[1]
             gain[-1 if pooled else -1 - rates.shape[1] :] = _RATE_FEATURE_GAIN
-        problem = training.Problem.create(
+        problem = training.TrainingSet.create(
             self.settings["widths"], features * gain, rates, y, importance, structure
         )
         if focus is None:
@@ -106,7 +106,7 @@ class Network(Surrogate):
         return structure | weights | {"kernel_0": weights["kernel_0"] * gain[:, None]}
 
     def _fine_tune(
-        self, problem: "Problem", params: "Params", steps: int, decay: tuple[float, float]
+        self, problem: "TrainingSet", params: "Params", steps: int, decay: tuple[float, float]
     ) -> "Params":
         from .levenberg import levenberg_marquardt
         from .training import adam
@@ -115,7 +115,11 @@ class Network(Surrogate):
         return optimise(problem, params, steps, decay)
 
     def _member(
-        self, problem: "Problem", number: int, steps: int, decay: tuple[float, float] = (2e-4, 2e-6)
+        self,
+        problem: "TrainingSet",
+        number: int,
+        steps: int,
+        decay: tuple[float, float] = (2e-4, 2e-6),
     ) -> "Params":
         problem = problem.seeded(self.settings["random_seed"], number)
         params = problem.initial_params()
@@ -124,8 +128,8 @@ class Network(Surrogate):
         return self._fine_tune(problem, params, steps, decay)
 
     def _labelled(
-        self, problem: "Problem", first: "Params", examples: Examples, bend: np.ndarray
-    ) -> "Problem":
+        self, problem: "TrainingSet", first: "Params", examples: Examples, bend: np.ndarray
+    ) -> "TrainingSet":
         """`problem` with made-up runs, whose targets are the average of `first` and others."""
         runs, steps = len(examples.y), self.settings["steps"]
         wider = problem.seeded(self.settings["random_seed"]).with_made_up(

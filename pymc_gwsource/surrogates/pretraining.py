@@ -8,7 +8,7 @@ import numpy as np
 import optax
 
 from .structure import activation
-from .training import Params, Problem, Tree, descend
+from .training import Params, TrainingSet, Tree, descend
 
 _STEPS = 300
 
@@ -56,7 +56,7 @@ def _machine(
     return params["weights"], params["hidden"]
 
 
-def boltzmann_machines(problem: Problem, params: Params) -> Params:
+def boltzmann_machines(problem: TrainingSet, params: Params) -> Params:
     """Hidden layers from a stack of machines, the first partially supervised."""
     visible: np.ndarray | jax.Array = problem.features
     targets = problem.targets - problem.targets.mean(axis=0)
@@ -84,7 +84,7 @@ def _autoencoder(visible: np.ndarray | jax.Array, encoder: Tree, key: jax.Array)
     return descend(jax.grad(error), (encoder, decoder), optimiser, _STEPS, len(visible), key)[0]
 
 
-def autoencoders(problem: Problem, params: Params) -> Params:
+def autoencoders(problem: TrainingSet, params: Params) -> Params:
     """Hidden layers from autoencoders, each trained on the code of the one before."""
     visible, params = problem.features, dict(params)
     for layer in map(str, range(len(problem.module.widths))):

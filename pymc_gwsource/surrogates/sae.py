@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from .network import Network
 
 if TYPE_CHECKING:
-    from .training import Params, Problem
+    from .training import Params, TrainingSet
 
 
 class SAE(Network):
@@ -13,7 +13,7 @@ class SAE(Network):
 
     default_widths = (64, 32)
 
-    def _pretrain(self, problem: "Problem", params: "Params") -> "Params":
+    def _pretrain(self, problem: "TrainingSet", params: "Params") -> "Params":
         from .pretraining import autoencoders  # only training needs JAX
 
         return autoencoders(problem, params)

@@ -38,7 +38,7 @@ class Perceptron(nn.Module):
 
 
 @struct.dataclass
-class Problem:
+class TrainingSet:
     """Training data in float32. `targets` are asinh(y / bend), weighed by `importance`."""
 
     module: Perceptron = struct.field(pytree_node=False)
@@ -58,21 +58,21 @@ class Problem:
         y: np.ndarray,
         importance: np.ndarray,
         structure: Weights,
-    ) -> "Problem":
+    ) -> "TrainingSet":
         rows = 1 if rates is None else 1 + structure["to_loads"].shape[1]
         structure = dict(structure)
         data = (features, rates, np.arcsinh(y / structure.pop("bend")), importance, structure)
         arrays = jax.tree.map(lambda array: np.asarray(array, "float32"), data)
         return cls(Perceptron(widths, rows * y.shape[1]), *arrays)
 
-    def seeded(self, *seeds: int) -> "Problem":
+    def seeded(self, *seeds: int) -> "TrainingSet":
         key = jax.random.key(np.random.SeedSequence(seeds).generate_state(1)[0])
         return replace(self, key=key)
 
     def initial_params(self) -> Params:
         return _initial_params(self)
 
-    def with_made_up(self, count: int) -> "Problem":
+    def with_made_up(self, count: int) -> "TrainingSet":
         """Also `count` made-up runs, as yet without targets.
 
         Each takes every input from a run of its own, and all its rates from another. Extreme
@@ -93,7 +93,7 @@ class Problem:
     def label(self, params: Params, features: np.ndarray, rates: np.ndarray | None) -> np.ndarray:
         """The targets that `params` predict for other inputs."""
         other = replace(self, features=features.astype("float32"), rates=rates)
-        return np.asarray(jax.jit(Problem.predict)(other, params))
+        return np.asarray(jax.jit(TrainingSet.predict)(other, params))
 
     def from_head(self, head: Tree, rows: jax.Array | slice = slice(None)) -> jax.Array:
         head = head.reshape(len(head), -1, self.targets.shape[1])
@@ -109,7 +109,7 @@ class Problem:
 
 
 @jax.jit
-def _initial_params(problem: Problem) -> Params:
+def _initial_params(problem: TrainingSet) -> Params:
     return dict(problem.module.init(problem.key, problem.features[:1])["params"])
 
 
@@ -139,7 +139,7 @@ def descend(
 
 
 @partial(jax.jit, static_argnames="steps")
-def adam(problem: Problem, params: Params, steps: int, decay: tuple[float, float]) -> Params:
+def adam(problem: TrainingSet, params: Params, steps: int, decay: tuple[float, float]) -> Params:
     """Minimise the mean squared residual plus the last of `decay` times the squared weights."""
 
     def loss(params: Params, rows: jax.Array, key: jax.Array) -> jax.Array:

@@ -20,7 +20,7 @@ from .constants import (
     SETTLED_DOUBT,
     STARTS,
 )
-from .peaks import Landscape, Peak
+from .peaks import Peak, PeakFinder
 from .stand_in import StandIn, StandIns
 
 _PRIOR_DRAWS = 300
@@ -65,7 +65,7 @@ class Knowledge:
         )
         starts = [*_fresh_starts(guide, prior), *(each.peaks[0].centre for each in earlier)]
         noise = _noise(guide, starts[0], _spread(examples) / 30, examples)
-        if not (peaks := Landscape(guide, scale, noise).peaks(starts)):
+        if not (peaks := PeakFinder(guide, scale, noise).peaks(starts)):
             raise ValueError(
                 f"The model's log density is not finite at any of {len(prior)} prior draws. If a "
                 "pm.Potential forbids nearly all of the prior, write that constraint into the "
@@ -85,7 +85,7 @@ class Knowledge:
         guide = self.stand_ins(self.cut, gp)
         starts = [peak.centre for peak in self.contenders()]
         starts += [*hints, *_fresh_starts(guide, rng.permutation(self.prior))]
-        peaks = Landscape(guide, self.scale, self.noise).peaks(starts)
+        peaks = PeakFinder(guide, self.scale, self.noise).peaks(starts)
         return replace(self, guide=guide, peaks=peaks or self.peaks)
 
     def trained(self, surrogate: Surrogate, examples: Examples) -> StandIn:
@@ -115,8 +115,8 @@ class Knowledge:
         return [p for p in self.peaks if p.log_mass > self.peaks[0].log_mass - RIVAL_MARGIN]
 
     @property
-    def landscape(self) -> Landscape:
-        return Landscape(self.guide, self.scale, self.noise)
+    def finder(self) -> PeakFinder:
+        return PeakFinder(self.guide, self.scale, self.noise)
 
     @property
     def log_evidence(self) -> float:

@@ -20,7 +20,7 @@ from .constants import (
     STATIONS,
 )
 from .knowledge import Knowledge
-from .peaks import Landscape, Peak
+from .peaks import Peak, PeakFinder
 
 # A climb ends once a step leaves this share of the way.
 _STALLED = 0.8
@@ -47,7 +47,7 @@ def stations(known: Knowledge, inputs: Inputs) -> list[Station]:
         u[:, unknown], bounds[:, unknown] = places, np.c_[edges[:-1], edges[1:]]
         lines.append(list(map(Station, u, bounds)))
     # Of too many lines, those are kept along which the guide knows least.
-    lines.sort(key=lambda line: -np.median([known.landscape.doubt(each.u) for each in line]))
+    lines.sort(key=lambda line: -np.median([known.finder.doubt(each.u) for each in line]))
     return [each for line in lines[: 2 * STATIONS // count] for each in line]
 
 
@@ -56,7 +56,7 @@ def follow(known: Knowledge, stations: list[Station]) -> tuple[list[Station], li
     leader, ranked = known.peaks[0], []
     sure = [leader, *(peak for peak in known.peaks if peak.doubt < SETTLED_DOUBT)]
     for station in [*stations, *(Station(peak.centre) for peak in known.contenders()[1:])]:
-        peak = _climb(known.landscape, station, leader.height)
+        peak = _climb(known.finder, station, leader.height)
         if peak and not any(other.holds(peak.centre) for other in sure):
             ranked.append((_share_missed(known, peak), station.bounds, peak))
     moved: list[Station] = []
@@ -81,10 +81,10 @@ def _share_missed(known: Knowledge, peak: Peak) -> float:
     return (misses[-1] + peak.doubt / CAUTION**2) / (misses[:-1].max() + 1e-300)
 
 
-def _climb(landscape: Landscape, station: Station, goal: float) -> Peak | None:
+def _climb(finder: PeakFinder, station: Station, goal: float) -> Peak | None:
     """Step uphill for as long as the guide is sure. None if it is sure of the top."""
     u, short = station.u, np.inf
-    while peak := landscape.step(u, station.bounds, goal):
+    while peak := finder.step(u, station.bounds, goal):
         u, before, short = peak.centre, short, max(goal - peak.height - RIVAL_MARGIN, 0)
         if peak.doubt > max(short, SETTLED_DOUBT):
             return peak

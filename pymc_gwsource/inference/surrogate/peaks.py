@@ -57,8 +57,8 @@ class Peak:
 
 
 @dataclass(frozen=True)
-class Landscape:
-    """The posterior as a guide sees it.
+class PeakFinder:
+    """Optimises the posterior as a guide sees it.
 
     Args:
         guide: Holds a Gaussian process.

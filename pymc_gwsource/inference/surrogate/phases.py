@@ -122,7 +122,7 @@ class SurrogateFit:
 
     def _mirrors(self) -> None:
         stations = mirrors.stations(self.known, self._ledger.runner.inputs)
-        u = [each.u for each in stations if self.known.landscape.doubt(each.u) > SETTLED_DOUBT]
+        u = [each.u for each in stations if self.known.finder.doubt(each.u) > SETTLED_DOUBT]
         for _ in range(1 + MIRROR_ROUNDS):
             if not (u := u[: self._ledger.left - agreement.CHECK_DRAWS]) or not self._can_go_on(1):
                 return
