@@ -73,6 +73,7 @@ class TrialField:
 
     def effects(self, x: np.ndarray, stretch: Stretch) -> tuple[np.ndarray, np.ndarray] | None:
         """From runs: the predictions at `x`, and independent stretched effects of the field."""
+        assert self.simulator is not None
         ledger, inputs = self.ledger, self.ledger.runner.inputs
         terms = np.random.default_rng(0).normal(size=(TRIAL_FIELDS + 1, self.terms))
         terms[0] = 0
@@ -94,6 +95,7 @@ class FieldResponse(AdjointResponse):
 
     def __init__(self, derivatives: Derivatives, field: TrialField, sd: float) -> None:
         super().__init__(derivatives, field.ledger)
+        assert field.simulator is not None
         self.simulator, self._field, self._sd = field.simulator, field, sd
 
     def values(self, v: np.ndarray) -> dict[str, np.ndarray]:

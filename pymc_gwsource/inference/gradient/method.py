@@ -118,7 +118,8 @@ class GradientFit:
         loose.simulator = loose.simulator.loosened(_LOOSE_TOLERANCE)  # type: ignore[attr-defined]
         landscapes = Landscape(derivatives, loose), Landscape(derivatives, self._response)
         heights = [[each(u)[0] for each in landscapes] for u in normal.draws(5, self.task.rng)]
-        return loose if np.allclose(*np.transpose(heights), 0, _UNNOTICED) else self._response
+        rough, exact = np.transpose(heights)
+        return loose if np.allclose(rough, exact, rtol=0, atol=_UNNOTICED) else self._response
 
     def sample(self) -> Posterior:
         task = self.task
