@@ -43,7 +43,7 @@ def inverted(model, **settings):
     """The result, whether or not it was refused, and a row about it."""
     wall, cpu = time.perf_counter(), time.process_time()
     try:
-        result = gw.invert(model, random_seed=0, progressbar=False, **settings)
+        result = gw.invert(model, random_seed=0, **settings)
     except gw.InversionError as error:
         result = error.result
     checks = result["checks"].to_dataset()

@@ -1,5 +1,4 @@
-import runpy
-from pathlib import Path
+import re
 
 import arviz as az
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 from scipy import optimize
 
 import pymc_gwsource as gw
-from pymc_gwsource.checks.misfit import misfit
+from pymc_gwsource.checks.misfit import gross_error, misfit, some_residuals
 from pymc_gwsource.ops import INTERPRETED
 
 POINTS = pd.DataFrame({"well": np.repeat(list("ABCD"), 20), "time": np.tile(np.arange(20.0), 4)})
@@ -36,7 +35,7 @@ def noisy(seed=0):
     return np.random.default_rng(seed).normal(100 * RESPONSE, 2)
 
 
-def judged(likelihood, y, rate=100.0):
+def judged(likelihood, y, rate=100.0, gross=False):
     """The verdicts at the true rate, with the other unknowns at their most probable values."""
     with pm.Model() as model:
         likelihood(SIMULATOR(rate=pm.Normal("rate", 100, 50)), y)
@@ -44,7 +43,10 @@ def judged(likelihood, y, rate=100.0):
         likelihood(pt.as_tensor(rate * RESPONSE), y)
     posterior = most_probable(fixed) | {"rate": np.full((1, 1), rate)}
     idata = az.from_dict({"posterior": posterior})
-    wells = misfit(idata, model, rate * RESPONSE[None, None], SIMULATOR.points)
+    arguments = idata, model, rate * RESPONSE[None, None], SIMULATOR.points
+    if gross:
+        return gross_error(some_residuals(*arguments))
+    wells = misfit(*arguments)
     return wells if wells is None else wells.set_index("well")
 
 
@@ -60,7 +62,7 @@ def most_probable(model):
     return {model.free_RVs[0].name: np.exp(best.x).reshape(1, 1, *start.shape)}
 
 
-@pytest.mark.parametrize("name", LIKELIHOODS)
+@pytest.mark.parametrize("name", [name for name in LIKELIHOODS if name != "measurements"])
 def test_a_missed_plume_is_traced_to_its_well(name):
     assert judged(LIKELIHOODS[name], noisy())["passed"].all()
     wells = judged(LIKELIHOODS[name], noisy() + 60 * IN_C * RESPONSE)
@@ -82,8 +84,10 @@ def test_measurements_absorbs_modest_model_error_and_outliers_but_not_gross_erro
     offsets = np.repeat([0.06, -0.05, 0.03, -0.04], 20)
     outliers = 300 * (np.arange(80) % 37 == 5)
     assert judged(LIKELIHOODS["measurements"], noisy() * (1 + offsets) + outliers)["passed"].all()
-    wells = judged(LIKELIHOODS["measurements"], noisy() * (1 + 7 * offsets))
-    assert "times the measurement error" in wells["reason"]["A"]
+    assert not judged(LIKELIHOODS["measurements"], noisy() * (1 + offsets) + outliers, gross=True)
+    for y, well in ((noisy() * (1 + 7 * offsets), "[AB]"), (noisy() + 60 * IN_C * RESPONSE, "C")):
+        reason = judged(LIKELIHOODS["measurements"], y, gross=True)
+        assert re.search(f"times the measurement error, most of all at {well}", reason)
 
 
 def test_true_models_and_generous_errors_raise_no_alarm():
@@ -93,19 +97,3 @@ def test_true_models_and_generous_errors_raise_no_alarm():
 
 def test_a_potential_gives_nothing_to_judge():
     assert judged(lambda c, y: pm.Potential("y", -((c - y) ** 2).sum()), noisy()) is None
-
-
-@pytest.mark.parametrize("refine", [1, 3])
-def test_even_the_best_fit_to_another_simulators_data_fails(shared, refine):
-    benchmark = runpy.run_path(Path(__file__).parents[1] / "benchmarks/ayvaz.py")
-    aquifer, data, _ = benchmark["site"](shared / "outside/ayvaz")
-    simulator = aquifer.simulator(data, refine=refine)
-    responses = np.column_stack(
-        [simulator.run(S1=unit[:4], S2=unit[4:], aL=40, aT=4) for unit in np.eye(8)]
-    )
-    predicted = responses @ optimize.nnls(responses, data["value"])[0]
-    with pm.Model() as model:
-        gw.Measurements("c", predicted, data, measurement_error=benchmark["NOISE"])
-    idata = az.from_dict({"posterior": most_probable(model)})
-    wells = misfit(idata, model, predicted[None, None], simulator.points)
-    assert wells["reason"].str.contains("too coarse a grid").any()

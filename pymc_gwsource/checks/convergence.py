@@ -13,6 +13,7 @@ MAX_RHAT, MIN_ESS, MAX_DIVERGENT = 1.01, 400, 0.002
 #: in its median element, and in every element those below.
 MANY_UNKNOWNS = 50
 _LOOSE_RHAT, _LOOSE_ESS = 1.05, 100
+_MOST_AT_LONG_STEPS = 0.03
 
 
 def convergence(posterior: xr.Dataset, stats: xr.Dataset | None) -> list[Verdict]:
@@ -51,15 +52,25 @@ def convergence(posterior: xr.Dataset, stats: xr.Dataset | None) -> list[Verdict
         ),
     ]
     if stats is not None and "diverging" in stats:
-        diverging = stats["diverging"]
-        if "left_support" in stats:  # a trajectory that ends at a hard constraint does no harm
-            diverging = diverging & ~stats["left_support"]
-        share, message = float(diverging.mean()), f"{int(diverging.sum())} draws diverged."
-        advice = "Write hierarchical priors non-centred, or sample with ISIC."
-        verdicts.append(
-            _judged("divergences", share <= MAX_DIVERGENT, share, MAX_DIVERGENT, message, advice)
-        )
+        verdicts.append(_divergences(stats))
     return verdicts
+
+
+def _divergences(stats: xr.Dataset) -> Verdict:
+    """They warn of a region that the chains cannot enter."""
+    diverging = stats["diverging"].to_numpy()
+    if "left_support" in stats:  # a trajectory that ends at a hard constraint does no harm
+        diverging = diverging & ~stats["left_support"].to_numpy()
+    message = f"{diverging.sum()} draws diverged."
+    # Where the step varies from draw to draw, the short ones enter what the long ones cannot.
+    if "short_step" in stats and 0 < diverging.mean() <= _MOST_AT_LONG_STEPS:
+        diverging = diverging[stats["short_step"].to_numpy()]
+        message = (
+            f"{message[:-1]}, {diverging.sum()} of them among the {diverging.size} short steps."
+        )
+    share = float(diverging.mean())
+    advice = "Write hierarchical priors non-centred, or sample a surrogate with ISIC."
+    return _judged("divergences", share <= MAX_DIVERGENT, share, MAX_DIVERGENT, message, advice)
 
 
 def by_variable(u: np.ndarray, owners: np.ndarray) -> xr.Dataset:

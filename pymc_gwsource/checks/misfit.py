@@ -14,6 +14,8 @@ _FALSE_ALARMS = 0.005 / 4  # for size and correlation, each in any one well and 
 # Under gw.Measurements, a well is odd if a third of its samples are this far off, both in
 # estimated errors and in measurement errors. Its heavy tails would otherwise write the well off.
 _ODD_WELL, _FAR_OFF = 4.0, 5.0
+# In measurement errors, over all wells; one well alone may be three times as far off.
+_GROSS_ERROR = 5.0
 
 
 def fit_verdict(
@@ -34,6 +36,32 @@ def fit_verdict(
     return Verdict("misfit", not reasons, len(reasons), 0, message)
 
 
+def gross_error(rows: pd.DataFrame | None) -> str:
+    """Why `residuals` condemn a model whose structure cannot be tested, if they do."""
+    if rows is None or "miss" not in rows:
+        return ""
+    for quantity, part in rows.dropna(subset="miss").groupby("quantity"):
+        overall = np.linalg.norm(part["estimated"]) / np.linalg.norm(part["measurement"])
+        wells = part.groupby("well")["miss"].quantile(2 / 3).nlargest(3)
+        if overall > _GROSS_ERROR or wells.max() > 3 * _GROSS_ERROR:
+            return (
+                f"The model misses {quantity} by up to {max(overall, wells.max()):.0f} times the "
+                f"measurement error, most of all at {', '.join(wells.index)}. That points to a "
+                "wrong site model or a missing source."
+            )
+    return ""
+
+
+def some_residuals(
+    idata: xr.DataTree, model: pm.Model, predictions: np.ndarray, points: pd.DataFrame | None
+) -> pd.DataFrame | None:
+    """`residuals` at a few of the draws; the arguments are those of `misfit`."""
+    chains, draws, _ = predictions.shape
+    kept = np.divmod(np.unique(np.linspace(0, chains * draws - 1, _DRAWS).astype(int)), draws)
+    named = {rv.name: idata["posterior"][rv.name].to_numpy()[kept] for rv in model.free_RVs}
+    return residuals(model, named, predictions[kept], points)
+
+
 def misfit(
     idata: xr.DataTree, model: pm.Model, predictions: np.ndarray, points: pd.DataFrame | None
 ) -> pd.DataFrame | None:
@@ -50,12 +78,7 @@ def misfit(
         ``size`` is the RMS of the normal scores of the residuals, and ``correlation`` is that of
         successive scores. ``passed`` and ``reason`` are the verdict.
     """
-    chains, draws, _ = predictions.shape
-    kept = np.divmod(np.unique(np.linspace(0, chains * draws - 1, _DRAWS).astype(int)), draws)
-    named = {
-        str(name): each.to_numpy()[kept] for name, each in idata["posterior"].data_vars.items()
-    }
-    if (rows := residuals(model, named, predictions[kept], points)) is None:
+    if (rows := some_residuals(idata, model, predictions, points)) is None:
         return None
     rows["lagged"] = rows["score"] * rows.groupby(BY_WELL)["score"].shift()
     wells = (

@@ -3,13 +3,14 @@
 from concurrent.futures import Executor
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
 from ..checks.agreement import CHECK_DRAWS, agreement, failing_region, log_weights, trained_range
 from ..checks.convergence import convergence
-from ..checks.misfit import fit_verdict
-from ..checks.verdicts import Verdicts, not_checked
+from ..checks.misfit import fit_verdict, gross_error, some_residuals
+from ..checks.verdicts import Verdict, Verdicts, not_checked
 from ..forward import flatten, unflatten
 from ..ops import SimulatorOp
 from ..runs.runner import Runner
@@ -104,6 +105,15 @@ def check(
         else:
             found.append(not_checked("simulator", "give gw.check the simulator too."))
     y = cut.corrected(u, y).reshape(posterior.sizes["chain"], posterior.sizes["draw"], size)
-    return Verdicts(
-        [*found, fit_verdict(xr.DataTree.from_dict({"posterior": posterior}), model, y, points)]
-    )
+    judged = xr.DataTree.from_dict({"posterior": posterior}), model, y, points
+    return Verdicts([*found, _structure(idata, some_residuals(*judged)), fit_verdict(*judged)])
+
+
+def _structure(idata: xr.DataTree, rows: pd.DataFrame | None) -> Verdict:
+    """Only `gw.invert` tests it, so its verdict stands."""
+    if "checks" in idata.children and "structure" in idata["checks"]["check"]:
+        row = idata["checks"].to_dataset().sel(check="structure")
+        return Verdict(*(row[field].item() for field in Verdict._fields))
+    if reason := gross_error(rows):
+        return Verdict("structure", False, np.nan, np.nan, reason)
+    return not_checked("structure", "whether the model lacks something. gw.invert tests that.")

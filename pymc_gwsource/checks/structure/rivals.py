@@ -1,6 +1,7 @@
 """Models with one thing more than the user's, fitted with the simulator linearised at the mode."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,12 @@ from ...inference.laplace.response import LinearResponse, LinearTangent
 _GRID_ERROR_SD = 2.0
 # A missing source is sought in this many cells at most. They and their intervals make about
 # `_DISTINCT_SOURCES` plumes that wells could tell apart, which share the prior's probability.
-_MOST_PLACES, _DISTINCT_SOURCES = 3000, 500
-_MASS_LOG_SD, _RELOCATIONS = 2.0, 4
+_MOST_PLACES, _DISTINCT_SOURCES = 1500, 500
+# Each is screened at these peaks, as shares of the highest concentration. The best few are fitted.
+_PEAK_SHARES, _FITTED_PLACES = (0.03, 0.1, 0.3, 1.0), 3
+_OTHER_INTERVALS, _MASS_LOG_SD = 0.1, 2.0
+# In stretched predictions: an sd that leaves them free, and a usual error.
+_FREEDOM, _USUAL_ERROR = 3.0, 0.2
 # Evidence is judged in whole units.
 _SETTLED = 0.3
 
@@ -68,59 +73,59 @@ def missing_source(
     """The source that explains most, if any would help.
 
     Args:
-        spread: Takes the sums in `release` to all points.
-        release: The slopes of those sums by the mass released, as (sum, interval, cell).
+        spread: Takes the points of `release` to all points.
+        release: Their slopes by the mass released, as (point, interval, cell).
         places: The x and y of each cell.
     """
     kept = np.linspace(0, len(places) - 1, min(len(places), _MOST_PLACES)).astype(int)
     places, release = places[kept], release[..., kept].clip(0)
-    # A release in each interval, and one that lasts throughout.
-    options = np.concatenate([release, release.mean(axis=1, keepdims=True)], axis=1)
-    size, intervals = len(base.response.origin), release.shape[1]
-    best, current, tried = None, base, set()
-    for _ in range(_RELOCATIONS):
-        scores, masses = _screened(
-            curvature, base, current, spread, options.reshape(len(options), -1)
-        )
-        option, cell = divmod(int(scores.argmax()), len(places))
-        if scores.max() <= 0 or cell in tried:
+    line, intervals = base.response, release.shape[1]
+    # Mostly in one interval, or evenly in all.
+    timings = np.vstack([np.eye(intervals) + _OTHER_INTERVALS, np.ones(intervals)])
+    costs, masses = _screened(curvature, base, spread, np.einsum("ti,pic->ptc", timings, release))
+    found = []
+    for cell in np.argsort(costs.min(axis=0))[:_FITTED_PLACES]:
+        if not np.isfinite(costs[timing := costs[:, cell].argmin(), cell]):
             break
-        tried.add(cell)
-        # The other intervals start at a tenth of the one chosen.
-        shares = np.where(
-            np.arange(intervals) == option, 1, 0.1 if option < intervals else 1 / intervals
-        )
-        plumes = spread @ release[..., cell] * shares * masses[scores.argmax()]
         response = _WithSource(
-            base.response.stretch, np.r_[base.response.origin, np.zeros(intervals)],
-            base.response.value, np.pad(base.response.slopes, [(0, 0), (0, intervals)]), plumes,
+            line.stretch, np.r_[line.origin, np.zeros(intervals)], line.value,
+            np.pad(line.slopes, [(0, 0), (0, intervals)]),
+            spread @ release[..., cell] * timings[timing] * masses[timing, cell],
         )  # fmt: skip
-        start = np.r_[current.peak.normal.centre[:size], np.zeros(intervals)]
-        if (peak := climb(curvature, response, start, settled=_SETTLED)) is None:
-            break
-        x, y = places[cell]
-        current = Rival(
-            response, peak, peak.log_mass - np.log(_DISTINCT_SOURCES),
-            f"another source, near ({x:.7g}, {y:.7g})", "Add a gw.Source there, with a switch.",
-        )  # fmt: skip
-        if best is None or current.log_evidence > best.log_evidence:
-            best = current
-    return best
+        start = np.r_[base.peak.normal.centre, np.zeros(intervals)]
+        if peak := climb(curvature, response, start, settled=_SETTLED):
+            cause = "another source, near ({:.7g}, {:.7g})".format(*places[cell])
+            evidence = peak.log_mass - np.log(_DISTINCT_SOURCES)
+            found.append(Rival(response, peak, evidence, cause, "Add a gw.Source there."))
+    return max(found, key=lambda rival: rival.log_evidence, default=None)
 
 
 def _screened(
-    curvature: Curvature, base: Rival, current: Rival, spread: np.ndarray, options: np.ndarray
+    curvature: Curvature, base: Rival, spread: np.ndarray, plumes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """To second order, how well each plume would serve instead of that of `current`, with the
-    other unknowns free to follow; and the mass that it would need."""
-    v, y = current.peak.normal.centre[: len(base.response.origin)], current.peak.tangent.y
-    u, without = v[: len(curvature.scale)], base.response.at(v)
-    root, normal = curvature.root(u, y), curvature.normal(v, y, without.jacobian())
-    absorbed = normal.pull_back(None, root @ without.jacobian())
-    stiffness = np.eye(len(y)) - absorbed @ absorbed.T
-    weighted = root @ spread
-    pull = curvature.derivatives(u, y)[2] @ spread + (root @ (y - without.y)) @ stiffness @ weighted
-    pulls = pull @ options
-    bends = (weighted.T @ stiffness @ weighted @ options * options).sum(axis=0)
-    bends = np.maximum(bends, 1e-9 * np.abs(bends).max() + 1e-300)
-    return pulls / np.sqrt(bends), pulls / bends
+    """For each timing and place, the least squared misfit that its plume leaves, and its mass.
+
+    Least squares, because a heavy-tailed likelihood writes off the very wells that show a source.
+    The misfit is infinite where the plume does not help.
+    """
+    line, y = base.response, base.peak.tangent.y
+    stretch, gains = line.stretch, line.stretch.slope(y)
+    # The predictions that the likelihood would like best stand in for the data.
+    freed = line.with_errors(_FREEDOM * spread / gains[:, None] * gains[spread.argmax(axis=0)])
+    wanted = fitted(curvature, freed, base.peak.normal.centre).peak.tangent.y
+    scale = base.peak.normal.scale
+    shapes, sizes, _ = np.linalg.svd((line.slopes * scale)[stretch.bent], full_matrices=False)
+    absorbed = shapes * sizes / np.hypot(sizes, _USUAL_ERROR)  # by the other unknowns
+
+    def misfit(predictions: np.ndarray) -> np.ndarray:
+        gaps = (stretch(wanted) - stretch(predictions))[..., stretch.bent]
+        return (gaps**2).sum(axis=-1) - ((gaps @ absorbed) ** 2).sum(axis=-1)
+
+    costs, masses = np.full(plumes.shape[1:], np.inf), np.zeros(plumes.shape[1:])
+    for timing, share in product(range(len(costs)), _PEAK_SHARES):
+        each = (spread @ plumes[:, timing]).T
+        mass = share * wanted[stretch.bent].max(initial=0) / (each.max(axis=1) + 1e-300)
+        cost = misfit(y + mass[:, None] * each)
+        better = (cost < costs[timing]) & (cost < misfit(y))
+        costs[timing, better], masses[timing, better] = cost[better], mass[better]
+    return costs, masses

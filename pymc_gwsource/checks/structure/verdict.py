@@ -19,6 +19,7 @@ from ...inference.ledger import Ledger
 from ...inference.method import InversionError, Sketch
 from ...runs.dataset import points_or_default
 from ...runs.runner import attempt
+from ..misfit import gross_error
 from ..residuals import BY_WELL, residuals
 from ..verdicts import Verdict, not_checked
 from . import rivals
@@ -29,8 +30,9 @@ from .rivals import Rival
 STRUCTURE_RUNS = 2
 # Data from the model itself give a rival this much log evidence under once in 150.
 _EVIDENCE = 5.0
-# An answer has moved if the rival puts it outside the model's 95% interval this often.
-_MOVED = 0.1
+# An answer has moved if the rival puts it outside the model's 95% interval this often, or
+# narrows that this many times.
+_MOVED, _NARROWED = 0.1, 3.0
 # Residuals give cause to look further if the stated errors alone give as much this seldom.
 _CAUSE = 0.1
 # Past this chance the model is surely not exact, and only the estimated model error of
@@ -40,8 +42,6 @@ _SURE_CAUSE = np.exp(-_EVIDENCE)
 # In stated errors: no residual counts for more than the first, nor at all below the second.
 _OUTLIER, _TRIFLE = 3.0, 0.2
 _ANSWER_DRAWS, _SOURCE_INTERVALS = 1000, 4
-# Where no rival can be tried, a model error of this many measurement errors is refused.
-_UNTESTED_ERROR_RATIO = 5.0
 
 Maker = Callable[[Rival], Rival | None]
 
@@ -85,12 +85,11 @@ def structure(cut: CutModel, sketch: Sketch, ledger: Ledger, rng: np.random.Gene
             break
         name = max(found, key=lambda each: found[each].log_evidence)
         gain, current = found[name].log_evidence - current.log_evidence, found[name]
-        moved, answer = trial.moved(current)
+        moved, effect = trial.moved(current)
         favoured = f"The data favour {current.cause}, by {gain:.0f} in log evidence"
         if gain < _EVIDENCE:
             favoured = f"The residuals are not just noise, and {current.cause} can explain them"
-        if moved > _MOVED:
-            effect = f"{answer} lies outside its present 95% interval with probability {moved:.2f}"
+        if effect:
             message = f"{favoured}. Allowing for that, {effect}. {current.repair}"
             return Verdict("structure", False, moved, _MOVED, message)
         harmless.append(f"{favoured}, but that hardly moves the answer.")
@@ -186,7 +185,7 @@ class _Trial:
         sketch = self._sketch
         if field.simulator is None:
             self.untested["heterogeneity"] = "this simulator has no K to vary"
-            self.gross_error = "" if rows is None else _gross_error(rows)
+            self.gross_error = gross_error(rows)
         elif field.in_model:
             self.untested["more heterogeneity"] = "the model has a field"
         elif self.ledger.left <= TRIAL_FIELDS:
@@ -201,13 +200,21 @@ class _Trial:
             self.untested["heterogeneity"] = "most runs on varied fields failed"
 
     def moved(self, rival: Rival) -> tuple[float, str]:
-        """How often `rival` puts an answer outside the model's 95% interval: the worst, by name."""
+        """The most that `rival` puts an answer outside the model's 95% interval; and what it does
+        to the answer in words, if that matters."""
         before, after = self._answers(self.base), self._answers(rival)
         low, high = before.quantile(0.025), before.quantile(0.975)
-        outside = (after.lt(low) | after.gt(high)).mean()[high - low > 1e-9 * high.abs()]
-        return (
-            (float(outside.max()), str(outside.idxmax())) if len(outside) else (1.0, "the answer")
-        )
+        if not (unknown := high - low > 1e-9 * high.abs()).any():
+            return 1.0, "the other unknowns would change"
+        outside = (after.lt(low) | after.gt(high)).mean()[unknown]
+        narrowing = ((high - low) / (after.quantile(0.975) - after.quantile(0.025)))[unknown]
+        effect = ""
+        if (most := float(outside.max())) > _MOVED:
+            effect = f"lies outside its present 95% interval with probability {most:.2f}"
+            effect = f"{outside.idxmax()} {effect}"
+        elif narrowing.max() > _NARROWED:
+            effect = f"the interval of {narrowing.idxmax()} is {narrowing.max():.0f} times narrower"
+        return most, effect
 
     def _answers(self, rival: Rival) -> pd.DataFrame:
         """A row per draw: what each source released, when and where; or else the inputs' means."""
@@ -246,17 +253,3 @@ def _chance(rows: pd.DataFrame) -> float:
     pairs = (rows["excess"] * rows.groupby(BY_WELL)["excess"].shift()).dropna()
     chances.append(stats.binom.sf((pairs > 0).sum() - 1, len(pairs), 0.5))
     return float(np.nan_to_num(chances, nan=1.0).min())
-
-
-def _gross_error(rows: pd.DataFrame) -> str:
-    measured = rows.dropna(subset="miss") if "miss" in rows else rows[:0]
-    for quantity, part in measured.groupby("quantity"):
-        ratio = np.linalg.norm(part["estimated"]) / np.linalg.norm(part["measurement"])
-        if ratio > _UNTESTED_ERROR_RATIO:
-            worst = ", ".join(part.groupby("well")["miss"].median().nlargest(3).index)
-            return (
-                f"The estimated error of {quantity} is {ratio:.0f} times the measurement error, "
-                f"most of all at {worst}. That points to a wrong site model or a missing source, "
-                "and this simulator has no grid on which to look for them."
-            )
-    return ""

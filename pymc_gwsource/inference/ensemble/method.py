@@ -208,7 +208,7 @@ class EnsembleFit:
         return max(gaps)
 
     def glance(self) -> Posterior:
-        return glance(self.task, [self.mode.peak], [self.mode.response], len(self._u))
+        return glance(self.task, [self.mode.peak], self._points, len(self._u))
 
     def sample(self) -> Posterior:
         halves, regression = self.method.finished, self.mode.response.regression

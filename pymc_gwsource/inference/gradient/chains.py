@@ -5,7 +5,7 @@ gradients on learning that again, and leave some chain with a step that is too l
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import pymc as pm
@@ -20,7 +20,9 @@ from ..overlay import Draws, Overlay
 
 _TREE_DEPTH = 7
 # Each draw's step lies in this range of multiples, so that a chain gets out of a tight corner.
-_JITTER = (0.5, 1.3)
+_JITTER = (0.45, 1.25)
+# Steps under this multiple count as short.
+_SHORT = 0.8
 # Draws between adjustments of the step, and the first adjustment's gain.
 _BLOCK, _GAIN = 2, 2.0
 _STATS = ("model_logp", "diverging", "depth", "tree_size", "energy", "mean_tree_accept")
@@ -58,16 +60,21 @@ class Chains:
         self.overlay, self._rng, self._pool = overlay, rng, pool
         self._z = [self._allowed(z) for z in rng.standard_normal(shape)]
         self._step = 0.5 * shape[1] ** -0.25  # half of what a normal of this size would take
+        self._multiples = np.ones(shape[0])
         with pm.Model(model=None) as model:
             pm.Potential("density", _LogDensity(self)(pm.Flat("z", shape=shape[1]))[0])
         self._samplers = [
             pm.NUTS(
                 model=model, scaling=np.ones(shape[1]), adapt_step_size=False, rng=own,
-                step_rand=lambda _, rng: self._step * rng.uniform(*_JITTER),
+                step_rand=partial(self._next_step, chain),
                 max_treedepth=_TREE_DEPTH, early_max_treedepth=_TREE_DEPTH, mode=INTERPRETED,
             )
-            for own in rng.spawn(shape[0])
+            for chain, own in enumerate(rng.spawn(shape[0]))
         ]  # fmt: skip
+
+    def _next_step(self, chain: int, step: float, rng: np.random.Generator) -> float:
+        self._multiples[chain] = rng.uniform(*_JITTER)
+        return self._step * self._multiples[chain]
 
     def _allowed(self, z: np.ndarray) -> np.ndarray:
         """`z`, drawn towards the mode until the density is not zero."""
@@ -94,7 +101,7 @@ class Chains:
             for _ in range(count):
                 point, [stats] = self._samplers[chain].step({"z": self._z[chain]})
                 self._z[chain] = point["z"]
-                trace.append((point["z"], stats))
+                trace.append((point["z"], stats | {"multiple": self._multiples[chain]}))
             return trace
 
         traces = list(self._pool.map(advance, range(len(self._z))))
@@ -104,7 +111,10 @@ class Chains:
 
         stats = xr.Dataset({_RENAMED.get(name, name): column(name) for name in _STATS})
         stats["left_support"] = ("chain", "draw"), ~np.isfinite(column("max_energy_error")[1])
-        z = np.array([[z for z, _ in trace] for trace in traces])
-        return self.overlay.draws(
-            z, stats.assign(step_size=0 * stats["logp"] + self._step), self._rng
+        dims, multiples = column("multiple")
+        stats["step_size"], stats["short_step"] = (
+            (dims, multiples * self._step),
+            (dims, multiples < _SHORT),
         )
+        z = np.array([[z for z, _ in trace] for trace in traces])
+        return self.overlay.draws(z, stats, self._rng)

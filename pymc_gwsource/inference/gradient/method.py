@@ -11,7 +11,6 @@ from ..laplace.climb import Landscape, Summit, climb
 from ..laplace.curvature import Curvature
 from ..laplace.derivatives import Derivatives
 from ..laplace.glance import glance
-from ..laplace.response import LinearResponse
 from ..method import InversionError, Posterior, Sketch, Task
 from ..overlay import Draws
 from ..switches import NEGLIGIBLE
@@ -105,11 +104,7 @@ class GradientFit:
         return kept
 
     def glance(self) -> Posterior:
-        responses = [
-            LinearResponse.tangent_to(normal.centre, tangent.y, tangent.jacobian(), self._points)
-            for normal, _, tangent in self._peaks
-        ]
-        return glance(self.task, self._peaks, responses, len(self.cut.owners))
+        return glance(self.task, self._peaks, self._points, len(self.cut.owners))
 
     def _quickest_response(self) -> AdjointResponse:
         """With a looser solver, unless the data are precise enough to notice."""

@@ -25,7 +25,7 @@ _PILOT_DRAWS, _TUNING_DRAWS, _DRAWS = 24, 16, 250
 # Chains that have not converged grow by a third at a time, to at most ten times their length.
 _MOST_STRETCHES = 9
 # Divergences call for the next acceptance; this many times their limit, for a fresh start too.
-_ACCEPTANCES, _SPOILED = (0.85, 0.93, 0.98), 3
+_ACCEPTANCES, _SPOILED = (0.85, 0.93, 0.98), 5
 
 
 class Sampler:
@@ -79,6 +79,10 @@ class Sampler:
             kept = draws.thinned(wanted) if wanted else draws
             r_hat, ess, smooth = verdicts = self._convergence(kept)
             ledger.record("sample", len(charts))
+            if unmet := [
+                verdict.message.split(". ")[0] for verdict in verdicts if not verdict.passed
+            ]:
+                ledger.say(f"{'':10}{'; '.join(unmet)}.")
             too_few = wanted and kept.mode.size < ess.limit  # no length of chain can mend that
             if too_few or (r_hat.passed and ess.passed and smooth.passed):
                 break
