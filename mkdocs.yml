@@ -5,9 +5,12 @@ nav:
   - sites.md
   - modflow6.md
   - data.md
+  - priors.md
+  - answers.md
+  - methods.md
+  - surrogates.md
   - choosing.md
   - samplers.md
-  - methods.md
   - papers.md
   - limits.md
   - benchmarks.md

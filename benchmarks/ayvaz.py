@@ -8,7 +8,6 @@ numerical dispersion of their own, which a finer grid does not reproduce.
 """
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +19,11 @@ import pymc_gwsource as gw
 PERIOD = 180.0
 NOISE = 0.0033
 SUSPECTS = ("S1", "S2")
-DISPERSIVITIES = {"aL": 40.0, "aT": 4.0}
 ROWS = [
     {"refine": 1},
-    {"refine": 2},
     {"refine": 3},
-    {"refine": 3, "fit_dispersivities": True},
-    {"refine": 3, "advection": "upstream"},
     {"refine": 1, "error": 0.1},
+    {"refine": 2, "error": 0.1},
     {"refine": 3, "error": 0.1},
 ]
 
@@ -46,8 +42,8 @@ def site(folder):
         K=[34.56, 17.28, 8.64, 25.92, 60.48],
         thickness=30.0,
         porosity=0.3,
-        longitudinal_dispersivity=gw.Unknown("aL"),
-        transverse_dispersivity=gw.Unknown("aT"),
+        longitudinal_dispersivity=40.0,
+        transverse_dispersivity=4.0,
         heads=[
             gw.FixedHead([(0, 3), (1, 2), (2, 2), (3, 1), (4, 0)], 100.0),
             gw.FixedHead([(10, 24), (11, 23), (12, 22), (13, 21), (14, 20)], 80.0),
@@ -62,12 +58,10 @@ def site(folder):
     return aquifer, data, truth[..., 4]
 
 
-def model_of(aquifer, data, refine, advection="tvd", fit_dispersivities=False, error=NOISE):
+def model_of(aquifer, data, refine, error=NOISE):
     with pm.Model() as model:
         inputs = {name: pm.Uniform(name, 1000, 9000, shape=4) for name in SUSPECTS}
-        for name, value in DISPERSIVITIES.items():
-            inputs[name] = pm.LogNormal(name, np.log(value), 0.5) if fit_dispersivities else value
-        predicted = replace(aquifer, advection=advection).simulator(data, refine=refine)(**inputs)
+        predicted = aquifer.simulator(data, refine=refine)(**inputs)
         gw.Measurements("c", predicted, data, measurement_error=error)
     return model
 

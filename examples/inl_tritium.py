@@ -5,8 +5,8 @@ Run: python examples/inl_tritium.py FOLDER
 FOLDER holds tritium.csv and sites.csv: the USGS tables `samples` and `sites` of the R package
 inldata, with map coordinates in metres as x_m and y_m.
 
-One uniform layer is a poor picture of fractured basalt. The example shows what such a model can
-still tell, and how the misfit check reports what it cannot.
+One layer, even with a field of K, is a poor picture of fractured basalt. The example takes the quick
+look at what such a model can tell, and prints what the checks make of it.
 """
 
 import sys
@@ -64,9 +64,10 @@ def model_of(table):
         concentration_unit="pCi/L",
     )
     with pm.Model(coords={"epoch": EPOCHS[:-1].year}) as model:
-        velocity = pm.LogNormal("velocity", np.log(1.5), 0.7)  # m/d
+        velocity = pm.LogNormal("velocity", np.log(1.5), 0.7)  # m/d, at the median K
+        K = velocity * POROSITY / GRADIENT
         predicted = aquifer.simulator(table)(
-            K=velocity * POROSITY / GRADIENT,
+            K=gw.Field("K", aquifer, median=K, sd=2, level_sd=0),
             azimuth=pm.Normal("azimuth", 195, 15),
             aL=pm.LogNormal("aL", np.log(150), 0.7),
             aT=pm.LogNormal("aT", np.log(100), 0.7),
@@ -104,14 +105,14 @@ def report(result):
     for name, check in (
         result["checks"].to_dataset()[["passed", "message"]].to_dataframe().iterrows()
     ):
-        print(f"- {name} {'passed' if check['passed'] else 'FAILED'}. {check['message']}")
+        print(f"- {name}: {'' if check['passed'] else 'FAILED. '}{check['message']}")
 
 
 def main(folder):
     table = observations(Path(folder))
     print(f"{len(table)} samples from {table['well'].nunique()} wells")
     try:
-        result = gw.invert(model_of(table), random_seed=0, max_runs=1200, allow_misfit=True)
+        result = gw.invert(model_of(table), random_seed=0, quick=True, allow_misfit=True)
     except gw.InversionError as error:
         report(error.result)
         raise SystemExit("The posterior above did not pass its checks.") from None

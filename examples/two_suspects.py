@@ -2,33 +2,36 @@
 
 from pathlib import Path
 
+import pandas as pd
 import pymc as pm
 
 import pymc_gwsource as gw
 
 data = Path(__file__).parent / "data"
-table = gw.read_observations(data / "lab.csv", "TCE", "ug/L", wells=data / "wells.csv")
-suspects = {"garage": (170, 255), "laundry": (250, 165)}
-sources = []
-for name, (x, y) in suspects.items():
-    release = {what: gw.Unknown(f"{name}_{what}") for what in ("rate", "start", "duration")}
-    sources.append(gw.Source(x, y, unit="g/d", name=name, **release))
+table = gw.read_observations(
+    data / "lab.csv", "TCE", "ug/L", head="Water level", wells=data / "wells.csv"
+)
+suspects = {"garage": (130, 230), "laundry": (190, 170)}
+years = pd.date_range("2012", "2021", freq="YS")
 aquifer = gw.Aquifer(
     grid=gw.Grid(rows=20, columns=40, cell_size=20), thickness=10, K=gw.Unknown("K"),
-    porosity=0.25, longitudinal_dispersivity=25, transverse_dispersivity=5,
-    heads=gw.RegionalFlow(gradient=0.004, azimuth=90), sources=sources,
-    start="2012-01-01", end="2027-01-01", concentration_unit="ug/L",
+    porosity=0.25, longitudinal_dispersivity=12, transverse_dispersivity=3,
+    heads=gw.RegionalFlow(gradient=0.004, azimuth=90, head=20),
+    sources=[gw.Source(x, y, rate=gw.Unknown(name), unit="g/d", times=years, name=name)
+             for name, (x, y) in suspects.items()],
+    start="2012-01-01", end="2027-01-01", steps=60, concentration_unit="ug/L",
 )  # fmt: skip
-simulator = aquifer.simulator(table, refine=2)  # on 20 m cells, the grid check fails
+simulator = aquifer.simulator(table)
 
-with pm.Model() as model:
-    inputs = {"K": pm.LogNormal("K", 2.3, 0.3)}  # m/d
-    for name in suspects:  # g/d, days from the aquifer's start, and days
-        inputs[f"{name}_rate"] = pm.LogNormal(f"{name}_rate", 3, 1)
-        inputs[f"{name}_start"] = pm.Uniform(f"{name}_start", 0, 2200)
-        inputs[f"{name}_duration"] = pm.Uniform(f"{name}_duration", 200, 2200)
-    gw.Measurements("TCE", simulator(**inputs), table, measurement_error=0.1)
+with pm.Model():
+    K = gw.Field("K", aquifer, median=10, length=(100, 50))  # m/d
+    rates = {
+        name: gw.History(name, years, median=20) * pm.Bernoulli(f"{name}_on", 0.5)  # g/d
+        for name in suspects
+    }
+    gw.Measurements("TCE", simulator(K=K, **rates), table, measurement_error=0.15)
+    result = gw.invert(quick=True, random_seed=0)  # without quick=, exact in a few minutes
 
-answers = gw.Answers(gw.invert(model, random_seed=0), simulator, table)
+answers = gw.Answers(result, simulator, table)
 print(answers.sources().to_string())
 print("Saved", answers.report("output/report.html", time="2026-01-01", limit=5))

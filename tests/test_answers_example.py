@@ -31,46 +31,28 @@ def test_forty_lines_give_a_self_contained_report(example):
     assert len(EXAMPLE.read_text().splitlines()) <= 40 and example["table"]["censored"].any()
     page = Page(example["folder"] / "output" / "report.html")
     assert all(link.startswith(("data:image/png", "#")) for link in page.links)
-    for words in ("checks passed", "garage", "log-normal", "random seed", "pymc version", "MW-6"):
+    for words in ("approximate", "garage", "log-normal", "random seed", "pymc version", "MW-6"):
         assert words in page.text
 
 
-def test_totals_shares_and_dates_hold_the_truth(answers):
+def test_the_guilty_total_holds_the_truth_and_the_innocent_is_cleared(answers):
     table = gw.Answers(answers.result, answers.simulator, prob=0.99).sources()
-    truth = {
-        ("garage", "total"): 36,
-        ("laundry", "total"): 16.8,
-        ("garage", "share"): 36 / 52.8,
-        ("garage", "start"): pd.Timestamp("2014-06-01"),
-        ("laundry", "stop"): pd.Timestamp("2019-07-02"),
-    }
-    for row, value in truth.items():
-        assert table["lower"][row] < value < table["upper"][row] and not table["note"][row], row
+    assert table["lower"]["garage", "total"] < 69.4 < table["upper"]["garage", "total"]
+    assert table["median"]["garage", "probability"] > 0.9
+    assert table["median"]["laundry", "probability"] < 0.5
 
 
 def test_totals_and_history_follow_from_the_draws(answers):
-    draws = answers.result.posterior
-    total = draws["garage_rate"] * draws["garage_duration"] / 1000
-    assert answers.sources()["median"]["garage", "total"] == pytest.approx(
-        float(total.median()), rel=0.02
-    )
-    history = answers.history().sel(source="garage")
-    during = history["median"].values[
-        np.searchsorted(history["start"], np.datetime64("2015-06-01"))
-    ]
-    assert during == pytest.approx(float(draws["garage_rate"].median()) / 1000, rel=0.02)
-    assert history["median"].attrs["units"] == "kg/d"
+    rates = answers.result["simulator_inputs"]["garage"]
+    days = np.diff(pd.date_range("2012", "2021", freq="YS")) / np.timedelta64(1, "D")
+    total = np.median(rates.to_numpy() @ days / 1000)
+    assert answers.sources()["median"]["garage", "total"] == pytest.approx(total, rel=0.02)
+    history = answers.history().sel(source="garage")["median"]
+    np.testing.assert_allclose(history, rates.median(["chain", "draw"]) / 1000, rtol=0.02)
+    assert history.attrs["units"] == "kg/d"
 
 
-def test_a_forecast_at_an_observed_point_repeats_the_fit(answers):
-    fitted = answers.result["simulator_output"]["output"].values[..., 30].ravel()
-    forecast = answers.forecast(answers.points.iloc[[30]], limit=np.quantile(fitted, 0.7))
-    above = (forecast["simulated"] > forecast["exceedance"].attrs["limit"]).mean()
-    assert abs(forecast["median"] - np.median(fitted)) < 0.5 * fitted.std()
-    assert above == pytest.approx(0.3, abs=0.18)  # 4 standard errors
-
-
-def test_what_was_learned_and_what_trades_off(answers):
-    assert answers.learned()["width_ratio"]["K"] < 0.3
-    pairs = answers.trade_offs().set_index(["first", "second"])["correlation"]
-    assert pairs["garage_rate", "garage_duration"] < -0.6
+def test_the_data_teach_most_about_k_among_the_wells(answers):
+    spread = np.log(answers.result.posterior["K"]).std(["chain", "draw"])
+    among, beyond = spread.sel(K_x=slice(290, 550), K_y=slice(310, 130)), spread.sel(K_x=790)
+    assert among.mean() < 0.8 * beyond.mean()

@@ -11,13 +11,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 SNIPPET = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The README inverts the same model as that group, so one compilation serves both.
-GROUPS = {"README.md": "three_zones"}
 
 
 def parameter(page):
-    marks = [pytest.mark.mf6] * ("<!-- needs: mf6 -->" in page.read_text())
-    marks.append(pytest.mark.xdist_group(GROUPS.get(page.name, page.name)))
+    marks = [pytest.mark.mf6] if "<!-- needs: mf6 -->" in page.read_text() else []
     return pytest.param(page, id=page.name, marks=marks)
 
 
@@ -26,6 +23,7 @@ def test_snippets_run(page, tmp_path, monkeypatch, request):
     text = page.read_text()
     for source, name in re.findall(r"<!-- needs: (\S+) as (\S+) -->", text):
         shutil.copytree(request.getfixturevalue("shared") / source, tmp_path / name)
+    shutil.copytree(ROOT / "examples" / "data", tmp_path / "examples" / "data")
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(SNIPPET.findall(text)), page.name, "exec"), {"__name__": "snippets"})
 
