@@ -10,6 +10,7 @@ from 100 up were used for tuning.
 | family, rough, innocent | That kind | The quick look, with a field; the last two have switches |
 | wrong | Rough | The defaults, with uniform K for even seeds and six zones for odd ones |
 | uniform | Uniform | The defaults, with uniform K |
+| wrong_deck | As wrong | The same with the adjoint and the finer grid hidden, as in a deck |
 | methods | In family | NUTS, the quick look, the ensemble method and ES-MDA |
 | ensemble_innocent | Innocent | The ensemble method, with a switch |
 | default | Innocent | The defaults, with a field and a switch |
@@ -79,9 +80,21 @@ def with_field(kind, seed, switches):
     return row | against_truth(result, truth)
 
 
-def without_field(kind, seed, K):
+def without_field(kind, seed, as_deck=False):
     truth = patchy.truth(kind, seed)
-    result, row = inverted(patchy.model(truth.table, K)[0], draws=500)
+    model, simulator = patchy.model(
+        truth.table, "zones" if kind == "rough" and seed % 2 else "uniform"
+    )
+    if as_deck:
+
+        class Deck(type(simulator)):
+            linearise = property()
+
+            def halved(self):
+                return None
+
+        simulator.__class__, simulator.differentiable = Deck, False
+    result, row = inverted(model, draws=500)
     return row | against_truth(result, truth)
 
 
@@ -169,8 +182,9 @@ STUDIES = {
     "family": (30, lambda seed: with_field("family", seed, "")),
     "rough": (20, lambda seed: with_field("rough", seed, "AB")),
     "innocent": (10, lambda seed: with_field("innocent", seed, "B")),
-    "wrong": (20, lambda seed: without_field("rough", seed, "zones" if seed % 2 else "uniform")),
-    "uniform": (20, lambda seed: without_field("uniform", seed, "uniform")),
+    "wrong": (20, lambda seed: without_field("rough", seed)),
+    "wrong_deck": (10, lambda seed: without_field("rough", seed, as_deck=True)),
+    "uniform": (20, lambda seed: without_field("uniform", seed)),
     "methods": (5, methods),
     "ensemble_innocent": (10, ensemble_innocent),
     "default": (1, default),

@@ -5,7 +5,7 @@ Run: python examples/inl_tritium.py FOLDER
 FOLDER holds tritium.csv and sites.csv: the USGS tables `samples` and `sites` of the R package
 inldata, with map coordinates in metres as x_m and y_m.
 
-One layer, even with a field of K, is a poor picture of fractured basalt. The example takes the quick
+One layer, even with a field of K, is a poor picture of fractured basalt. The example takes a quick
 look at what such a model can tell, and prints what the checks make of it.
 """
 
