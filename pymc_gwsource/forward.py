@@ -100,7 +100,7 @@ class ForwardModel(ABC):
         missing = [name for name in self.inputs if name not in given]
         extra = [name for name in given if name not in self.inputs]
         if missing or extra:
-            faults = [f"missing: {missing}"] * bool(missing) + [f"unknown: {extra}"] * bool(extra)
+            faults = [f"{k}: {v}" for k, v in (("missing", missing), ("unknown", extra)) if v]
             raise TypeError(f"The inputs are {list(self.inputs)}; {' and '.join(faults)}.")
         return list(self.inputs)
 

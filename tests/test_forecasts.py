@@ -13,7 +13,7 @@ from scipy import stats
 
 import pymc_gwsource as gw
 from pymc_gwsource.analysis.forecasts import first_crossing
-from pymc_gwsource.analysis.heartbeat import heartbeat
+from pymc_gwsource.runs.heartbeat import heartbeat
 
 DRAWS = 2000
 RNG = np.random.default_rng(0)
@@ -153,6 +153,6 @@ def test_an_unknown_answer_costs_no_run(answer, message):
 
 
 def test_a_long_job_says_that_it_is_alive(capsys):
-    with heartbeat(lambda: 3, 7, seconds=0.01):
+    with heartbeat(lambda: "3 of 7 simulator runs", seconds=0.01):
         time.sleep(0.3)
     assert "3 of 7 simulator runs" in capsys.readouterr().err

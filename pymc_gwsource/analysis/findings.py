@@ -18,8 +18,8 @@ from ..forward import Table
 from ..runs.workers import DaskClient
 from ..simulators.base import BaseSimulator, Release
 from . import forecasts, maps, next_samples, releases, residuals, unknowns
-from .fit import POSTERIOR, PRIOR, Fit
 from .intervals import ENDS, bands
+from .inversion import POSTERIOR, PRIOR, Inversion
 from .same_simulator import refuse_other_inputs
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Findings:
         if not (0 < prob < 1 and draws >= 2):
             raise ValueError(f"prob is {prob} and draws {draws}. Give a fraction, and 2 or more.")
         self.result, self.simulator, self.prob, self.draws = result, simulator, prob, draws
-        self.fit = fit = Fit(result, simulator, observations)
+        self.fit = fit = Inversion(result, simulator, observations)
         self.points, self.observations = fit.points, fit.observations
         self._table = pd.DataFrame(observations)
         self._forecaster = forecasts.Forecaster(fit, simulator, prob, draws, executor, store)

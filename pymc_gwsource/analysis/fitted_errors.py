@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, stats
 
-from .fit import Fit, at_rows
+from .inversion import Inversion, at_rows
 
 _TAILS = stats.t(4)  # those of gw.Measurements
 _TAIL_VARIANCE = 7 / 5  # a normal error of this variance tells as much as one with those tails
@@ -42,7 +42,7 @@ class Noise(NamedTuple):
         return shared / np.hypot(self.floor, self.relative * values)
 
 
-def error_terms(fit: Fit, quantity: str) -> dict[str, np.ndarray]:
+def error_terms(fit: Inversion, quantity: str) -> dict[str, np.ndarray]:
     """Draws of the terms that `gw.Measurements` estimated, such as ``"model floor"``."""
     for variable in fit.result["posterior"].data_vars.values():
         labels = variable[variable.dims[-1]].values.tolist()
@@ -54,7 +54,7 @@ def error_terms(fit: Fit, quantity: str) -> dict[str, np.ndarray]:
 
 
 def with_model_error(
-    fit: Fit, simulated: np.ndarray, quantities: pd.Series, rows: np.ndarray
+    fit: Inversion, simulated: np.ndarray, quantities: pd.Series, rows: np.ndarray
 ) -> np.ndarray:
     """Predictions by draw and point, each draw with one error that all its points share.
 
@@ -80,7 +80,7 @@ def with_model_error(
     return values
 
 
-def noise_of(fit: Fit, quantity: str) -> Noise | None:
+def noise_of(fit: Inversion, quantity: str) -> Noise | None:
     """The error of a new sample like those observed; None if nothing states one."""
     table = fit.observations if fit.measurements is None else fit.measurements
     if table is None or (rows := table[table["quantity"] == quantity]).empty:

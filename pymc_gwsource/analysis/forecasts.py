@@ -17,10 +17,9 @@ from ..simulators.base import BaseSimulator, digest
 from ..simulators.function import Simulator
 from ..site.points import as_points, points_to_coords
 from ..site.units import Clock
-from .fit import Fit, refuse_failures
 from .fitted_errors import with_model_error
-from .heartbeat import heartbeat
 from .intervals import ENDS, bands, interval, levels
+from .inversion import Inversion, refuse_failures
 
 MAX_FORECAST_VALUES = 200_000_000
 OTHER = "other"
@@ -39,7 +38,7 @@ class Simulated(NamedTuple):
 class Forecaster:
     """Runs `simulator`, which may be a scenario, at the draws of `fit`, and nothing twice."""
 
-    fit: Fit
+    fit: Inversion
     simulator: BaseSimulator
     prob: float
     draws: int
@@ -75,10 +74,7 @@ class Forecaster:
         if key not in self._kept or isinstance(simulator, Simulator):
             self.fit.confirm()
             store = self.store and Path(self.store) / f"forecast_{simulator.fingerprint[:16]}"
-            with (
-                Runner(simulator, self.fit.inputs, store=store, executor=self.executor) as runner,
-                heartbeat(lambda: runner.new_runs, len(vectors)),
-            ):
+            with Runner(simulator, self.fit.inputs, store=store, executor=self.executor) as runner:
                 runs = runner.run(vectors)
             refuse_failures([run.message for run in runs if run.output is None], len(runs))
             while sum(each.size for each in self._kept.values()) > MAX_FORECAST_VALUES / 4:

@@ -8,8 +8,8 @@ import xarray as xr
 
 from ..simulators.base import BaseSimulator, PlanView
 from ..site.units import factor
-from .fit import POSTERIOR, PRIOR, Fit, at_rows
 from .intervals import bands
+from .inversion import POSTERIOR, PRIOR, Inversion, at_rows
 
 if TYPE_CHECKING:
     import geopandas
@@ -34,7 +34,7 @@ def cell_coords(plan: PlanView) -> dict[str, tuple[str, np.ndarray]]:
     return {name: ("cell", values) for name, values in centres(plan).items()}
 
 
-def field_names(fit: Fit, plan: PlanView) -> list[str]:
+def field_names(fit: Inversion, plan: PlanView) -> list[str]:
     """The inputs that have a value for each cell, in one layer or in several."""
     if plan.active is None:
         return []
@@ -42,12 +42,12 @@ def field_names(fit: Fit, plan: PlanView) -> list[str]:
     return [name for name, spec in fit.inputs.items() if (spec.shape or ())[-len(shape) :] == shape]
 
 
-def layer_count(fit: Fit, name: str) -> int:
+def layer_count(fit: Inversion, name: str) -> int:
     active = plan_of(fit.simulator).active
     return 0 if active is None else fit.inputs[name].size // active.size
 
 
-def field_map(fit: Fit, name: str, layer: int, prob: float) -> xr.Dataset:
+def field_map(fit: Inversion, name: str, layer: int, prob: float) -> xr.Dataset:
     plan = plan_of(fit.simulator)
     if name not in (names := field_names(fit, plan)):
         raise ValueError(f"{name!r} is no input with a value per cell. Those are: {names}.")

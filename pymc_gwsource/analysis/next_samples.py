@@ -11,9 +11,9 @@ import pandas as pd
 from scipy import linalg, spatial, special, stats
 
 from ..forward import Table
-from .fit import Fit, at_rows
 from .fitted_errors import Noise, noise_of
 from .forecasts import Forecaster, Simulated
+from .inversion import Inversion, at_rows
 from .releases import facts, releases_at
 
 _REMEMBERED = 50  # of a well's samples, those nearest in time tell all about its model error
@@ -59,7 +59,9 @@ def rank_candidates(
     return table.join(candidates.reset_index(drop=True).filter(["cell"]))
 
 
-def _stated_sigma(fit: Fit, candidates: pd.DataFrame, points: pd.DataFrame) -> np.ndarray | None:
+def _stated_sigma(
+    fit: Inversion, candidates: pd.DataFrame, points: pd.DataFrame
+) -> np.ndarray | None:
     if "sigma" in candidates and "value" not in candidates:  # beside a value, it is that value's
         sigma = pd.to_numeric(candidates["sigma"], errors="coerce").to_numpy(float)
         if not (sigma > 0).all():
@@ -74,7 +76,7 @@ def _stated_sigma(fit: Fit, candidates: pd.DataFrame, points: pd.DataFrame) -> n
     return None
 
 
-def _known_answer(fit: Fit, answer: str | tuple[str, str], rows: np.ndarray) -> pd.Series:
+def _known_answer(fit: Inversion, answer: str | tuple[str, str], rows: np.ndarray) -> pd.Series:
     """The draws of a posterior variable, or of a row of the table of sources."""
     if isinstance(answer, str):
         variables = fit.result["posterior"].data_vars
@@ -111,7 +113,7 @@ def _refuse_certain(values: pd.Series, answer: object) -> None:
         )
 
 
-def reported(fit: Fit, simulated: Simulated, sigma: np.ndarray | None) -> Reported:
+def reported(fit: Inversion, simulated: Simulated, sigma: np.ndarray | None) -> Reported:
     """Each candidate's result, in errors; `sigma`, if given, is the whole error of each."""
     points, rows, values = simulated
     if sigma is not None:
@@ -143,7 +145,9 @@ def _censored(scores: np.ndarray, limit: np.ndarray) -> tuple[np.ndarray, np.nda
     return mean, (above + mean * (gap - mean)).clip(0, 1), above
 
 
-def _sampled_before(fit: Fit, points: pd.DataFrame, noise: Noise) -> list[tuple[int, pd.DataFrame]]:
+def _sampled_before(
+    fit: Inversion, points: pd.DataFrame, noise: Noise
+) -> list[tuple[int, pd.DataFrame]]:
     """The candidates at wells whose model error the data have seen, each with those samples."""
     old = fit.observations
     if old is None or not noise.model_floor or "time" not in points:
@@ -156,7 +160,7 @@ def _sampled_before(fit: Fit, points: pd.DataFrame, noise: Noise) -> list[tuple[
 
 
 def _carried_error(
-    fit: Fit, old: pd.DataFrame, time: pd.Timestamp | float, level: float, noise: Noise
+    fit: Inversion, old: pd.DataFrame, time: pd.Timestamp | float, level: float, noise: Noise
 ) -> tuple[np.ndarray, float]:
     """Weights that predict a new sample's error from `old` ones, and the variance they explain."""
     clock = fit.simulator.clock

@@ -8,10 +8,10 @@ import loky
 import numpy as np
 import pandas as pd
 
+from ..runs.heartbeat import heartbeat
 from ..simulators.base import Release, SimulationError
-from .fit import MAX_FAILED, POSTERIOR, Fit, refuse_failures
-from .heartbeat import heartbeat
 from .intervals import CANNOT_TELL, CONTRADICTED, ENDS, compared
+from .inversion import MAX_FAILED, POSTERIOR, Inversion, refuse_failures
 
 SET, ASSUMED, IF_PRESENT = "set by the model", "presence was assumed", "if it was a source"
 _UNINFORMED_SHARE = 0.6  # an interval that spans this much of all possible shares says little
@@ -24,7 +24,7 @@ Releases = Sequence[dict[str, Release]]
 
 
 def releases_at(
-    fit: Fit, rows: np.ndarray, group: str = POSTERIOR
+    fit: Inversion, rows: np.ndarray, group: str = POSTERIOR
 ) -> dict[int, dict[str, Release]]:
     """What each source released, for those of the draws `rows` at which the simulator runs."""
 
@@ -36,7 +36,10 @@ def releases_at(
         return {name: until(release, fit.duration) for name, release in found.items()}
 
     found: list[dict[str, Release] | SimulationError] = []
-    with ThreadPoolExecutor(loky.cpu_count()) as pool, heartbeat(found.__len__, len(rows)):
+    with (
+        ThreadPoolExecutor(loky.cpu_count()) as pool,
+        heartbeat(lambda: f"{len(found)} of {len(rows)} simulator runs"),
+    ):
         apply = pool.map if fit.simulator.releases_cost_runs else map
         found.extend(apply(releases, fit.values(rows, group)))
     failures = [str(each) for each in found if isinstance(each, SimulationError)]

@@ -18,8 +18,8 @@ from ..forward import Table
 from . import sentences
 from .answers import Answers
 from .findings import Time
-from .fit import POSTERIOR, PRIOR, at_rows
 from .intervals import ENDS, interval
+from .inversion import POSTERIOR, PRIOR, at_rows
 from .maps import field_names
 from .releases import ASSUMED, SET
 from .residuals import by_well

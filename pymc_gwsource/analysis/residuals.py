@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from .fit import Fit
 from .intervals import ENDS, interval
+from .inversion import Inversion
 
 _TRACE = 0.01  # of a high result; the ratio of two smaller values means nothing
 
 
-def residual_table(fit: Fit, prob: float) -> pd.DataFrame:
+def residual_table(fit: Inversion, prob: float) -> pd.DataFrame:
     if fit.observations is None:
         raise ValueError("The result holds no measurements. Give gw.Answers the observations.")
     rows = fit.observations

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .fit import at_rows, evenly
 from .intervals import UNINFORMED_WIDTH, compared
+from .inversion import at_rows, evenly
 
 _MAX_LISTED = 50  # a variable with more values is a field, and nobody reads it value by value
 _FIELD_DRAWS = 1000

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from rich.console import Console
 
+from ..runs.heartbeat import heartbeat
 from ..runs.runner import Runner
 
 _LONGEST_SILENCE = 8.0  # seconds
@@ -40,15 +41,14 @@ class Ledger:
         self._stored = len(runner.store.finished())
         self._console = Console(stderr=True, quiet=not progressbar, highlight=False)
         self._started = self._printed = time.perf_counter()
-        self._lock, self._finished = threading.Lock(), threading.Event()
+        self._lock, self._heartbeat = threading.Lock(), heartbeat(self._sign_of_life, 1.0)
 
     def __enter__(self) -> Self:
-        if not self._console.quiet:
-            threading.Thread(target=self._break_silences, daemon=True).start()
+        self._heartbeat.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._finished.set()
+        self._heartbeat.__exit__(None, None, None)
 
     @property
     def spent(self) -> int:
@@ -75,19 +75,18 @@ class Ledger:
         notes = [f"{modes} modes"] if modes > 1 else []
         if np.isfinite(efficiency):
             notes.append(f"efficiency {efficiency:.3f}")
-        self._print(f"round {len(self.rounds):2d}", purpose, *notes)
+        self.say(self._line(f"round {len(self.rounds):2d}", purpose, *notes))
 
     def say(self, message: str) -> None:
         self._console.print(message, markup=False, soft_wrap=True)
 
-    def _print(self, label: str, purpose: str, *notes: str) -> None:
+    def _line(self, label: str, purpose: str, *notes: str) -> str:
         self._printed = time.perf_counter()
         seconds = self._printed - self._started
-        self.say(
-            "  ".join([f"{label:8s}  {purpose:9s} {self.total:6,d} runs {seconds:4.0f} s", *notes])
+        return "  ".join(
+            [f"{label:8s}  {purpose:9s} {self.total:6,d} runs {seconds:4.0f} s", *notes]
         )
 
-    def _break_silences(self) -> None:
-        while not self._finished.wait(1.0):
-            if time.perf_counter() - self._printed > _LONGEST_SILENCE:
-                self._print("", self.doing)
+    def _sign_of_life(self) -> str:
+        silent = time.perf_counter() - self._printed > _LONGEST_SILENCE
+        return self._line("", self.doing) if silent and not self._console.quiet else ""

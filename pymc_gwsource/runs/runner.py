@@ -17,6 +17,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from ..forward import Inputs
 from ..simulators.base import BaseSimulator, SimulationError, digest
 from .attempt import Run, attempt
+from .heartbeat import heartbeat
 from .reference import Reference, detail
 from .store import Store, key
 from .workers import DaskClient, UnfitWorkers, Workers, as_they_end
@@ -80,18 +81,25 @@ class Runner:
             if (found := self.store.find(vector)) is None or found.outage
         }
         self.store.plan(due.values())
-        console = Console(stderr=True)
+        console, before, total = Console(stderr=True), self.new_runs, len(due)
+        drawn = self._progressbar and (console.is_terminal or console.is_jupyter)
+
+        def line() -> str:
+            wanted = self._progressbar and not drawn
+            return f"{self.new_runs - before} of {total} simulator runs" if wanted else ""
+
         with (
             Progress(
                 *Progress.get_default_columns(),
                 MofNCompleteColumn(),
                 console=console,
                 transient=True,
-                disable=not (self._progressbar and (console.is_terminal or console.is_jupyter)),
+                disable=not drawn,
             ) as progress,
+            heartbeat(line),
             closing(self._execute(due)) as made,
         ):
-            task = progress.add_task("Simulator runs", total=len(due))
+            task = progress.add_task("Simulator runs", total=total)
             for run in made:
                 self.store.add(run)
                 self.new_runs += 1

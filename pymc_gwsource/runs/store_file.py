@@ -124,7 +124,8 @@ class StoreFile:
                 "a new folder; this one is unchanged."
                 if owner is None
                 else f"{self._name} holds runs of a different model: the site, the unknowns, the "
-                "points or the engine differ. Name a new folder; this one is unchanged."
+                "points or the engine differ. Name a new folder; this one is unchanged. (If "
+                "release 0.1.0 made it, try advection='tvd' or interpolate=False.)"
             )
         damaged = not (intact and owned and len(self.rows) == len(records))
         if damaged or version != FORMAT_VERSION:

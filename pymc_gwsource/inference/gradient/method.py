@@ -7,7 +7,7 @@ from ...checks.agreement import MAX_FAILED, modes
 from ...checks.verdicts import Verdict
 from ...forward import unflatten
 from ..cut_model import CutModel
-from ..laplace.climb import Landscape, Summit, climb
+from ..laplace.climb import LogPosterior, Summit, climb
 from ..laplace.curvature import Curvature
 from ..laplace.derivatives import Derivatives
 from ..laplace.glance import glance
@@ -80,26 +80,24 @@ class GradientFit:
             for name, spec in inputs.items()
         )
         drawn = list(np.where(level, curvature.median, curvature.prior))
-        landscape = Landscape(curvature.derivatives, self._response)
+        density = LogPosterior(curvature.derivatives, self._response)
         if placed:  # from most places no plume reaches the wells, and there is nothing to climb
-            drawn.sort(key=lambda u: -landscape(u)[0])
+            drawn.sort(key=lambda u: -density(u)[0])
             drawn = drawn[:_STARTS_WITH_PLACES]
         else:
-            allowed = (u for u in curvature.prior if np.isfinite(landscape(u)[0]))
+            allowed = (u for u in curvature.prior if np.isfinite(density(u)[0]))
             drawn = [u for u, _ in zip(allowed, range(0 if self._known else _STARTS), strict=False)]
         return [*self._known[-1:], curvature.median, *drawn]
 
     def _distinct(self, peaks: list[Summit], floor: float) -> list[Summit]:
         """Largest first, without those that a chain would reach from a larger one anyway."""
-        landscape = Landscape(self._curvature.derivatives, self._response)
+        density = LogPosterior(self._curvature.derivatives, self._response)
         kept: list[Summit] = []
         for peak in sorted(peaks, key=lambda each: -each.log_mass):
             # A chain roams about this far below the top, in the directions that the data inform.
             roam = max(4.0, (peak.normal.precisions > 2).sum() / 2)
             middles = ((peak.normal.centre + other.normal.centre) / 2 for other in kept)
-            if peak.log_mass >= floor and all(
-                landscape(u)[0] < peak.height - roam for u in middles
-            ):
+            if peak.log_mass >= floor and all(density(u)[0] < peak.height - roam for u in middles):
                 kept.append(peak)
         return kept
 
@@ -111,8 +109,8 @@ class GradientFit:
         derivatives, normal = self._curvature.derivatives, self._peaks[0].normal
         loose = AdjointResponse(derivatives, self.ledger)
         loose.simulator = loose.simulator.loosened(_LOOSE_TOLERANCE)  # type: ignore[attr-defined]
-        landscapes = Landscape(derivatives, loose), Landscape(derivatives, self._response)
-        heights = [[each(u)[0] for each in landscapes] for u in normal.draws(5, self.task.rng)]
+        densities = LogPosterior(derivatives, loose), LogPosterior(derivatives, self._response)
+        heights = [[each(u)[0] for each in densities] for u in normal.draws(5, self.task.rng)]
         rough, exact = np.transpose(heights)
         return loose if np.allclose(rough, exact, rtol=0, atol=_UNNOTICED) else self._response
 

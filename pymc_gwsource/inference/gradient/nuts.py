@@ -11,7 +11,7 @@ import xarray as xr
 from ...checks.convergence import by_variable, convergence
 from ...checks.verdicts import Verdict
 from ...forward import unflatten
-from ..laplace.climb import Landscape, Summit
+from ..laplace.climb import LogPosterior, Summit
 from ..laplace.curvature import Curvature
 from ..laplace.normal import LowRankNormal
 from ..laplace.response import Response, predictions
@@ -40,7 +40,7 @@ class Sampler:
         cores: int = 0,
     ) -> None:
         self.task, self._curvature, self._response = task, curvature, response
-        self._landscape = Landscape(curvature.derivatives, response)
+        self._log_posterior = LogPosterior(curvature.derivatives, response)
         self._normals = [peak.normal for peak in peaks]
         self.overlay = Overlay(self._density, self._normals)
         self._size, self._ended = len(peaks[0].normal.centre), False
@@ -56,7 +56,7 @@ class Sampler:
     def _density(self, v: np.ndarray) -> tuple[float, np.ndarray]:
         if self._ended:
             raise InterruptedError
-        return self._landscape(v)
+        return self._log_posterior(v)
 
     def converged(self) -> tuple[Draws, list[Verdict]]:
         """Extend the chains until they pass, with shorter steps if they diverge."""

@@ -31,7 +31,7 @@ class Summit(NamedTuple):
         return self.height + self.normal.log_volume + len(self.normal.scale) * np.log(2 * np.pi) / 2
 
 
-class Landscape:
+class LogPosterior:
     """The log density of a vector `v`: the unknowns `u`, then the response's extras."""
 
     def __init__(self, derivatives: Derivatives, response: Response) -> None:
@@ -59,8 +59,8 @@ def climb(
     curvatures: int = _MOST_CURVATURES,
 ) -> Summit | None:
     """None if the density is zero at `start`, or the mode's log mass must lie below `floor`."""
-    landscape = Landscape(curvature.derivatives, response)
-    v, height = start, landscape(start)[0]
+    density = LogPosterior(curvature.derivatives, response)
+    v, height = start, density(start)[0]
     if not np.isfinite(height):
         return None
     for left in reversed(range(curvatures)):
@@ -69,7 +69,7 @@ def climb(
         peak = Summit(curvature.normal(v, tangent.y, tangent.jacobian()), height, tangent)
         if not left:
             break
-        v, height = _ascend(landscape, peak, settled)
+        v, height = _ascend(density, peak, settled)
         if (gain := height - peak.height) < settled:  # so short a way changes no curvature
             return Summit(replace(peak.normal, centre=v), height, response.at(v) or tangent)
         if peak.log_mass + (1 + _PATIENCE) * (gain + 1) < floor:
@@ -77,13 +77,13 @@ def climb(
     return peak
 
 
-def _ascend(landscape: Landscape, peak: Summit, settled: float) -> tuple[np.ndarray, float]:
+def _ascend(density: LogPosterior, peak: Summit, settled: float) -> tuple[np.ndarray, float]:
     normal = peak.normal
     best = normal.centre, peak.height
 
     def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best
-        height, gradient = landscape(v := normal.point(z))
+        height, gradient = density(v := normal.point(z))
         if height > best[1]:
             best = v, height
         # The line search needs a finite, moderate value to back away from.

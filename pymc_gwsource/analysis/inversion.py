@@ -20,7 +20,7 @@ MAX_FAILED = 0.1
 _CLEARLY = 0.25  # one distance is clearly the smaller if it is under this much of the other
 
 
-class Fit:
+class Inversion:
     """What every answer starts from, however the draws were made.
 
     A draw is known by its row: its position with the chains laid end to end.

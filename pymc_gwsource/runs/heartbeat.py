@@ -9,13 +9,14 @@ _SECONDS = 8.0
 
 
 @contextmanager
-def heartbeat(done: Callable[[], int], total: int, seconds: float = _SECONDS) -> Iterator[None]:
-    """Print how many of `total` runs are `done`, every `seconds`."""
+def heartbeat(line: Callable[[], str], seconds: float = _SECONDS) -> Iterator[None]:
+    """Print what `line` gives every `seconds`, unless that is empty."""
     finished = threading.Event()
 
     def beat() -> None:
         while not finished.wait(seconds):
-            print(f"{done()} of {total} simulator runs", file=sys.stderr, flush=True)
+            if text := line():
+                print(text, file=sys.stderr, flush=True)
 
     threading.Thread(target=beat, daemon=True).start()
     try:
