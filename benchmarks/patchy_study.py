@@ -27,6 +27,7 @@ import pandas as pd
 import patchy
 
 import pymc_gwsource as gw
+from pymc_gwsource.inference.gradient import nuts
 
 OUTPUT = Path("output/patchy")
 UNSAMPLED = pd.DataFrame(
@@ -143,7 +144,9 @@ def methods(seed):
     hidden, _ = patchy.model(truth.table, simulator=hidden_gradient(truth.table))
     saved = OUTPUT / f"nuts_{seed}.json"
     if not saved.exists():
+        nuts.MOST_STRETCHES = 1  # a reference needs no more than 1,000 draws
         result, row = inverted(model, grid_error=False)
+        row["ESS"] = float(result["checks"]["value"].sel(check="ess"))
         saved.write_text(json.dumps([row, patchy.answers(result).to_dict("list")]))
     row, exact = json.loads(saved.read_text())
     exact, found = compared(pd.DataFrame(exact)), {"ES-MDA": es_mda(truth)}
@@ -152,7 +155,7 @@ def methods(seed):
         ("ensemble", hidden, {}),
         ("ensemble 550", hidden, {"max_runs": 550}),
     ):
-        result, own = inverted(each, **settings)
+        result, own = inverted(each, progressbar=False, **settings)
         found[name] = patchy.answers(result)
         row |= {f"{name} {key}": own[key] for key in ("runs", "cpu", "failed")}
     for name, draws in found.items():

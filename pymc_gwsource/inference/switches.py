@@ -87,7 +87,7 @@ def mixture(
         verdicts = [*verdicts, not_checked("evidence", reason)]
     leader = posteriors[weights.argmax()]
     leader = replace(leader, verdicts=verdicts, log_evidence=float(logsumexp(evidence)))
-    chains, draws = leader.u.shape[0], min(posterior.u.shape[1] for posterior in posteriors)
+    chains, draws = leader.u.shape[:2]
     if len(branches) == 1:
         return leader, np.tile(branches[0].cut.setting, (chains, draws, 1))
     # Evenly spaced levels give each branch its weight to within one draw.

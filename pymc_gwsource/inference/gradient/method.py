@@ -1,10 +1,9 @@
 """Find the modes, learn their geometry from low-rank Hessians, and run NUTS on the simulator."""
 
 import numpy as np
-from scipy.special import logsumexp
 
 from ...checks.agreement import MAX_FAILED, modes
-from ...checks.verdicts import Verdict
+from ...checks.verdicts import Verdict, not_checked
 from ...forward import unflatten
 from ..cut_model import CutModel
 from ..laplace.climb import LogPosterior, Summit, climb
@@ -22,6 +21,8 @@ _STARTS, _STARTS_WITH_PLACES = 1, 10
 # A variable with more plain elements than this is a field's terms, and starts level.
 _FEW_ELEMENTS = 8
 _BRIDGE_DRAWS = 600
+# A setting with under this share of the best one's evidence fills few draws, and gets short chains.
+_MINOR = 0.05
 # It halves a run's time, and is used if it changes the log density by no more than this.
 _LOOSE_TOLERANCE, _UNNOTICED = 1e-4, 0.05
 
@@ -35,16 +36,16 @@ class GradientMethod:
                 "built-in engine. Use method='ensemble', or leave method= out."
             )
         self.task = task
-        #: The modes found for any setting of the switches, which are good starts for the next.
-        self.known: list[np.ndarray] = []
+        self._fits: list[GradientFit] = []
 
     def start(self, cut: CutModel) -> "GradientFit":
-        return GradientFit(self.task, cut, self.known)
+        self._fits.append(GradientFit(self.task, cut, self._fits))
+        return self._fits[-1]
 
 
 class GradientFit:
-    def __init__(self, task: Task, cut: CutModel, known: list[np.ndarray]) -> None:
-        self.task, self.cut, self.ledger, self._known = task, cut, task.ledger, known
+    def __init__(self, task: Task, cut: CutModel, fits: list["GradientFit"]) -> None:
+        self.task, self.cut, self.ledger, self._fits = task, cut, task.ledger, fits
         self._response = AdjointResponse(Derivatives(cut), task.ledger)
         self._points = self._response.simulator.points
         assert self._points is not None
@@ -62,15 +63,20 @@ class GradientFit:
                 floor = max(floor, peak.log_mass - NEGLIGIBLE)
                 peaks = self._distinct([*peaks, peak], floor)
         self._peaks = peaks
-        self._known += [peak.normal.centre for peak in peaks]
         self.ledger.record("search", len(peaks))
         if not peaks:
             return None
-        leader, evidence = peaks[0], float(logsumexp([peak.log_mass for peak in peaks]))
+        leader, evidence = peaks[0], self._evidence
         return Sketch(leader.normal.centre, leader.tangent.y, leader.tangent.jacobian, evidence)
+
+    @property
+    def _evidence(self) -> float:
+        return float(np.logaddexp.reduce([peak.log_mass for peak in self._peaks]))
 
     def _starts(self) -> list[np.ndarray]:
         curvature, owners = self._curvature, self.cut.owners
+        # The latest mode of another setting of the switches is a good start for this one.
+        known = [peak.normal.centre for fit in self._fits for peak in fit._peaks][-1:]
         names, counts = np.unique(owners, return_counts=True)
         level = curvature.plain & np.isin(owners, names[counts > _FEW_ELEMENTS])
         inputs = self._response.inputs
@@ -86,8 +92,8 @@ class GradientFit:
             drawn = drawn[:_STARTS_WITH_PLACES]
         else:
             allowed = (u for u in curvature.prior if np.isfinite(density(u)[0]))
-            drawn = [u for u, _ in zip(allowed, range(0 if self._known else _STARTS), strict=False)]
-        return [*self._known[-1:], curvature.median, *drawn]
+            drawn = [u for u, _ in zip(allowed, range(0 if known else _STARTS), strict=False)]
+        return [*known, curvature.median, *drawn]
 
     def _distinct(self, peaks: list[Summit], floor: float) -> list[Summit]:
         """Largest first, without those that a chain would reach from a larger one anyway."""
@@ -118,9 +124,13 @@ class GradientFit:
         task = self.task
         response = self._quickest_response()
         with Sampler(task, self._curvature, response, self._peaks) as sampler:
-            draws, verdicts = sampler.converged()
+            if self._evidence < max(fit._evidence for fit in self._fits) + np.log(_MINOR):
+                reason = "the convergence of a setting of the switches that seemed not to matter."
+                draws, verdicts = sampler.briefly(), [not_checked("r_hat", reason)]
+            else:
+                draws, verdicts = sampler.converged()
             self.ledger.doing = "evidence"
-            z = draws.thinned(_BRIDGE_DRAWS // task.chains).z
+            z = sampler.latest.thinned(_BRIDGE_DRAWS // task.chains).z
             evidence = sampler.overlay.log_evidence(z.reshape(-1, z.shape[-1]), task.rng)
             y = sampler.predictions(draws)
         verdicts += [modes(draws.mode, 0), _failures(draws, response.failure)]

@@ -20,10 +20,10 @@ from ..overlay import Draws, Overlay
 from .chains import Chains
 
 # The metric is the mean curvature over this many draws. It allows longer steps than the mode's.
-_CURVATURE_DRAWS = 24
-_PILOT_DRAWS, _TUNING_DRAWS, _DRAWS = 24, 16, 250
+_CURVATURE_DRAWS = 48
+_PILOT_DRAWS, _TUNING_DRAWS, _BRIEF_DRAWS, _DRAWS = 24, 16, 40, 250
 # Chains that have not converged grow by a third at a time, to at most ten times their length.
-_MOST_STRETCHES = 9
+MOST_STRETCHES = 9
 # Divergences call for the next acceptance; this many times their limit, for a fresh start too.
 _ACCEPTANCES, _SPOILED = (0.85, 0.93, 0.98), 5
 
@@ -45,6 +45,8 @@ class Sampler:
         self.overlay = Overlay(self._density, self._normals)
         self._size, self._ended = len(peaks[0].normal.centre), False
         self._pool = ThreadPoolExecutor(cores or loky.cpu_count())
+        #: The last stretch of draws, whose `z` belong to the present `overlay`.
+        self.latest: Draws
 
     def __enter__(self) -> Self:
         return self
@@ -58,38 +60,51 @@ class Sampler:
             raise InterruptedError
         return self._log_posterior(v)
 
+    def _started(self) -> Chains:
+        self.task.ledger.doing = "tune"
+        chains = Chains(self.overlay, (self.task.chains, self._size), self.task.rng, self._pool)
+        self._adapt(chains, chains.tune(_PILOT_DRAWS, _ACCEPTANCES[0]), _ACCEPTANCES[0])
+        self.task.ledger.doing = "sample"
+        return chains
+
+    def _adapt(self, chains: Chains, draws: Draws, acceptance: float) -> None:
+        """Take the metric from `draws`, which end where the chains stand, and tune the step."""
+        self._normals = [
+            self._chart(draws.u[draws.mode == k], each) for k, each in enumerate(self._normals)
+        ]
+        self.overlay = Overlay(self._density, self._normals)
+        ends = zip(draws.mode[:, -1], draws.u[:, -1], strict=True)
+        chains.move_to(self.overlay, [self._normals[k].standardised(u) for k, u in ends])
+        chains.tune(_TUNING_DRAWS, acceptance)
+
+    def briefly(self) -> Draws:
+        self.latest = self._started().draw(_BRIEF_DRAWS)
+        self.task.ledger.record("sample", len(self._normals))
+        return self.latest
+
     def converged(self) -> tuple[Draws, list[Verdict]]:
         """Extend the chains until they pass, with shorter steps if they diverge."""
-        task, ledger, wanted = self.task, self.task.ledger, self.task.draws
-        ledger.doing = "tune"
-        chains = Chains(self.overlay, (task.chains, self._size), task.rng, self._pool)
-        pilot = chains.tune(_PILOT_DRAWS, _ACCEPTANCES[0])
-        charts = [self._chart(pilot.u[pilot.mode == k], c) for k, c in enumerate(self._normals)]
-        self.overlay = Overlay(self._density, charts)
-        ends = zip(pilot.mode[:, -1], pilot.u[:, -1], strict=True)
-        chains.move_to(self.overlay, [charts[k].standardised(u) for k, u in ends])
-        acceptances, length, draws = list(_ACCEPTANCES), wanted or _DRAWS, None
-        chains.tune(_TUNING_DRAWS, acceptances.pop(0))
-        for _ in range(_MOST_STRETCHES):
-            ledger.doing = "sample"
-            if draws is None:
-                draws = chains.draw(length)
-            else:
-                draws = draws.then(chains.draw(max(length, draws.u.shape[1]) // 3))
+        ledger, wanted, chains = self.task.ledger, self.task.draws, self._started()
+        length, effort = wanted or _DRAWS, 0
+        draws = self.latest = chains.draw(length)
+        for left in reversed(range(MOST_STRETCHES)):
             kept = draws.thinned(wanted) if wanted else draws
-            r_hat, ess, smooth = verdicts = self._convergence(kept)
-            ledger.record("sample", len(charts))
-            if unmet := [
-                verdict.message.split(". ")[0] for verdict in verdicts if not verdict.passed
-            ]:
-                ledger.say(f"{'':10}{'; '.join(unmet)}.")
-            too_few = wanted and kept.mode.size < ess.limit  # no length of chain can mend that
-            if too_few or (r_hat.passed and ess.passed and smooth.passed):
+            _, ess, smooth = verdicts = self._convergence(kept)
+            ledger.record("sample", len(self._normals))
+            unmet = [verdict.message.split(". ")[0] for verdict in verdicts if not verdict.passed]
+            # No length of chain can mend an ESS that exceeds the draws wanted.
+            if not (unmet and left) or (wanted and kept.mode.size < ess.limit):
                 break
-            if not smooth.passed and acceptances:
-                chains.tune(_TUNING_DRAWS, acceptances.pop(0))
-                if smooth.value > _SPOILED * smooth.limit:
-                    draws = None
+            ledger.say(f"{'':10}{'; '.join(unmet)}.")
+            if not smooth.passed:
+                effort = min(effort + 1, len(_ACCEPTANCES) - 1)
+            if not smooth.passed or ess.value < ess.limit / 2:
+                self._adapt(chains, draws, _ACCEPTANCES[effort])
+            if smooth.value > _SPOILED * smooth.limit:
+                draws = self.latest = chains.draw(length)
+            else:
+                self.latest = chains.draw(max(length, draws.u.shape[1]) // 3)
+                draws = draws.then(self.latest)
         return kept, verdicts
 
     def predictions(self, draws: Draws) -> np.ndarray:
