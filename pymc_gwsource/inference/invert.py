@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from ..checks.structure.verdict import STRUCTURE_RUNS, grid_change, structure
 from ..checks.tolerance import solver_tolerance
+from ..checks.verdicts import Verdict
 from ..forward import Input
 from ..likelihood.error_model import error_model
 from ..ops import SimulatorOp, draw_values
@@ -38,6 +39,8 @@ _MOST_FOR_A_SURROGATE = 50
 _DESIGN_DRAWS, _FEWEST_DESIGN_DRAWS, _DESIGN_VALUES = 300, 20, 200_000
 # A function without points shows its length in the first of these runs that succeeds.
 _FIRST_RUNS = 12
+# A search that has taken the first of these is long; the second leaves it room for a last batch.
+_LONG_SEARCH, _PAUSE_RUNS = 250, 330
 _MISFITS = ["misfit", "structure"]
 
 
@@ -135,11 +138,10 @@ def invert(
         rng = np.random.default_rng([seed, 1, len(runner.store.finished())])
         engine = make(Task(ledger, design, rng, draws, chains, batch_size))
         cut = CutModel(model, node.op.size or _output_size(ledger, design), grid_error)
-        branches = _survey(engine, cut, ledger, rng)
-        ledger.doing = "structure"
-        verdicts = [structure(branches[0].cut, branches[0].sketch, ledger, rng)]
-        ledger.record("structure")
-        if quick or not (verdicts[0].passed or allow_misfit):
+        impatient = method == "surrogate" and hasattr(simulator, "linearise") and not allow_misfit
+        branches, tested = _survey(engine, cut, ledger, rng, impatient)
+        verdicts = [tested]
+        if quick or not (tested.passed or allow_misfit):
             posteriors = [branch.fit.glance() for branch in branches]
         else:
             ledger.reserved = int(simulator.tightened() is not None)
@@ -161,25 +163,46 @@ def invert(
 
 
 def _survey(
-    method: Method, cut: CutModel, ledger: Ledger, rng: np.random.Generator
-) -> list[switches.Branch]:
-    """The modes of each setting of the switches that matters, with the grid's error in place."""
-    ledger.reserved = STRUCTURE_RUNS if ledger.runner.simulator.halved() else 0
+    method: Method, cut: CutModel, ledger: Ledger, rng: np.random.Generator, impatient: bool
+) -> tuple[list[switches.Branch], Verdict]:
+    """The modes of each setting of the switches that matters, and the test of structure.
+
+    A wrong model can stall a surrogate's search. If `impatient`, a long one pauses for that test.
+    """
+    held = STRUCTURE_RUNS if ledger.runner.simulator.halved() else 0
+    pause = max(held, ledger.max_runs - _PAUSE_RUNS) if impatient else held
     fit = method.start(cut := switches.first_setting(cut, rng))
-    sketch = fit.survey(-np.inf)
-    if sketch is not None and cut.has_grid_error:
-        ledger.reserved = 0
-        if not isinstance(change := grid_change(cut, sketch.centre, ledger), str):
-            cut.grid_change = change
-            sketch = fit.survey(-np.inf)
-    if sketch is None:
-        raise ValueError(
-            "The model's log density is not finite at any prior draw. Check the observed values "
-            "and the likelihood; it must stay finite for predictions at or a little below zero."
-        )
-    branches = switches.weighty_branches(method, switches.Branch(cut, fit, sketch), rng)
-    ledger.reserved = 0
-    return branches
+
+    def surveyed(reserved: int) -> switches.Branch:
+        ledger.reserved = reserved
+        sketch, ledger.reserved = fit.survey(-np.inf), 0
+        if sketch is None:
+            raise ValueError(
+                "The model's log density is not finite at any prior draw. Check the observed "
+                "values and the likelihood; it must stay finite for predictions at or a little "
+                "below zero."
+            )
+        return switches.Branch(cut, fit, sketch)
+
+    def tested(branch: switches.Branch) -> Verdict:
+        ledger.doing = "structure"
+        verdict = structure(branch.cut, branch.sketch, ledger, rng)
+        ledger.record("structure")
+        return verdict
+
+    first = surveyed(pause)
+    if cut.has_grid_error and not isinstance(
+        change := grid_change(cut, first.sketch.centre, ledger), str
+    ):
+        cut.grid_change = change
+        first = surveyed(pause)
+    if pause > held and ledger.spent >= _LONG_SEARCH:
+        if not (verdict := tested(first)).passed:
+            return [first], verdict
+        first = surveyed(held)
+    ledger.reserved = held
+    branches, ledger.reserved = switches.weighty_branches(method, first, rng), 0
+    return branches, tested(branches[0])
 
 
 def _design(model: pm.Model, node: Apply, seed: int) -> tuple[dict[str, Input], np.ndarray, int]:
