@@ -169,7 +169,7 @@ def methods(seed):
 def ensemble_innocent(seed):
     truth = patchy.truth("innocent", seed)
     model, _ = patchy.model(truth.table, switches="B", simulator=hidden_gradient(truth.table))
-    result, row = inverted(model, draws=100)
+    result, row = inverted(model, draws=50)  # the probability does not depend on the chains
     return row | against_truth(result, truth)
 
 
