@@ -258,3 +258,9 @@ def test_series_pair_each_value_with_its_time_in_any_row_order(order, dated):
     assert (series.by_time(y) == features[:, 1:] * np.tile(days[:4], 2)[:, None]).all()
     assert (series.by_run(series.by_time(y + np.arange(12))) == y + np.arange(12)).all()
     assert Series.of(points.iloc[order[1:]], runs=2) is None
+
+
+def test_a_covariance_that_rounding_has_left_indefinite_is_still_factorised():
+    k = np.ones((3, 3)) - 1e-9 * np.eye(3)
+    root = np.tril(gp._factorise(k, np.zeros((2, 3)))[0])
+    np.testing.assert_allclose(root @ root.T, k, atol=1e-6)

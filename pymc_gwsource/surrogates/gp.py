@@ -1,5 +1,6 @@
 """A Gaussian process: the SAE paper's baseline, and the guide of `gw.invert`'s search."""
 
+from contextlib import suppress
 from types import ModuleType
 from typing import NamedTuple
 
@@ -104,8 +105,12 @@ class _Training(NamedTuple):
 
 
 def _factorise(k: np.ndarray, nuggets: np.ndarray) -> tuple[np.ndarray, bool]:
-    jitter = 1e-15 * len(k) * np.diag(k).max()
-    return cho_factor(k + np.diag(nuggets.sum(0) + jitter), lower=True, check_finite=False)
+    """Runs that nearly coincide leave rounding errors in `k`; the least jitter that serves."""
+    for share in 1e-15 * len(k) * 100.0 ** np.arange(8):
+        with suppress(np.linalg.LinAlgError):
+            diagonal = nuggets.sum(0) + share * np.diag(k).max()
+            return cho_factor(k + np.diag(diagonal), lower=True, check_finite=False)
+    raise FloatingPointError("The Gaussian process has no valid covariance for these runs.")
 
 
 def _tuning_rows(remoteness: np.ndarray) -> np.ndarray:
