@@ -1,6 +1,6 @@
 """The built-in engine's gradient: its accuracy, its cost, and the continuity that it needs.
 
-Give any of ``accuracy``, ``cost``, ``jumps`` and ``nuts``; by default all. Prints Markdown tables.
+Give any of ``accuracy``, ``cost``, ``jumps``, ``nuts`` and ``plain``; by default the first four.
 """
 
 import sys
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import arviz as az
 import numpy as np
+import pymc as pm
 from engines import large_site
 from reference import NAMES, as_matrix, errors, reference
 from scipy.ndimage import gaussian_filter
@@ -124,7 +125,10 @@ def nuts():
         errors("three_zones", as_matrix(results[label]["posterior"])) for label in table.index
     ]
     print(table.to_string(), f"\n{case.simulator.failures} runs failed")
-    result = results["NUTS on the simulator"]
+    against_reference(results["NUTS on the simulator"])
+
+
+def against_reference(result):
     draws, exact = as_matrix(result["posterior"]), reference("three_zones")
     ess = az.ess(result["posterior"].to_dataset())
     ess = np.hstack([ess[name] for name in NAMES])
@@ -134,6 +138,14 @@ def nuts():
     print(table.assign(z=off / np.hypot(ess**-0.5, 0.03)).round(3).to_string())
 
 
+def plain():
+    """`pm.sample()` with none of its sampler's options, against the reference."""
+    result = pm.sample(400, chains=2, model=gw.cases.three_zones().model(), random_seed=0)
+    print("gradients in the draws:", int(result["sample_stats"]["n_steps"].sum()))
+    print("divergences:", int(result["sample_stats"]["diverging"].sum()))
+    against_reference(result)
+
+
 if __name__ == "__main__":
     for study in sys.argv[1:] or ("accuracy", "cost", "jumps", "nuts"):
-        {"accuracy": accuracy, "cost": cost, "jumps": jumps, "nuts": nuts}[study]()
+        {each.__name__: each for each in (accuracy, cost, jumps, nuts, plain)}[study]()

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -80,9 +81,10 @@ def test_nuts_on_the_three_zones_simulator_finds_the_reference_posterior():
     )
     file = Path(__file__).parent / "data/cases/three_zones/reference.json"
     exact = pd.DataFrame(json.loads(file.read_text())["parameters"]).T
-    # 3.5 Monte Carlo errors, at an ESS of 50.
-    np.testing.assert_allclose((draws.mean(axis=0) - exact["mean"]) / exact["sd"], 0, atol=0.5)
-    np.testing.assert_allclose(draws.std(axis=0) / exact["sd"], 1, atol=0.35)
+    ess = np.array([az.ess(column[None], method="mean") for column in draws.T])
+    assert ess.min() > 5
+    assert (abs(draws.mean(axis=0) - exact["mean"]) / exact["sd"] < 3.5 / np.sqrt(ess)).all()
+    assert (abs(draws.std(axis=0) / exact["sd"] - 1) < 3.5 / np.sqrt(2 * ess)).all()
 
 
 def test_a_failed_run_is_counted_and_says_why():

@@ -53,7 +53,10 @@ def test_an_error_in_the_density_comes_out_as_itself(kind):
         nuts(failing, STARTS, draws=10**6, tune=10, seed=0, cores=2)
 
 
-def test_ctrl_c_stops_the_chains():
+def test_ctrl_c_stops_the_chains(request):
+    # A job started in the background inherits an ignored SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     calls = itertools.count()
 
     def interrupted(z):
