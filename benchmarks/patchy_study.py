@@ -144,8 +144,9 @@ def methods(seed):
     hidden, _ = patchy.model(truth.table, simulator=hidden_gradient(truth.table))
     saved = OUTPUT / f"nuts_{seed}.json"
     if not saved.exists():
-        nuts.MOST_STRETCHES = 1  # a reference needs no more than 1,000 draws
+        usual, nuts.MOST_STRETCHES = nuts.MOST_STRETCHES, 1  # 1,000 draws, converged or not
         result, row = inverted(model, grid_error=False)
+        nuts.MOST_STRETCHES = usual
         row["ESS"] = float(result["checks"]["value"].sel(check="ess"))
         saved.write_text(json.dumps([row, patchy.answers(result).to_dict("list")]))
     row, exact = json.loads(saved.read_text())
@@ -153,7 +154,6 @@ def methods(seed):
     for name, each, settings in (
         ("quick", model, {"quick": True, "grid_error": False}),
         ("ensemble", hidden, {}),
-        ("ensemble 550", hidden, {"max_runs": 550}),
     ):
         result, own = inverted(each, progressbar=False, **settings)
         found[name] = patchy.answers(result)
