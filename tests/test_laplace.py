@@ -74,3 +74,15 @@ def test_hundreds_of_unknowns_pass_despite_chance_but_not_with_one_that_is_stuck
     assert passed() == [True, True]
     draws[0, :, 7] += 1.5
     assert passed() == [False, False]
+
+
+def test_widening_goes_halfway_along_a_long_direction_and_leaves_the_rest():
+    rng = np.random.default_rng(0)
+    normal = LowRankNormal.from_update(
+        np.zeros(8), rng.lognormal(size=8), 3 * rng.normal(size=(3, 8)), np.ones(3)
+    )
+    draws = normal.point(rng.normal(size=(5000, 8)) * np.r_[9, np.ones(7)])
+    spreads = np.linalg.eigvalsh(np.cov(normal.widened(draws).standardised(draws).T)) ** 0.5
+    # No direction may be wider than the prior allows, so the long one can keep more than 3.
+    assert 2.8 < spreads[-1] < 8
+    np.testing.assert_allclose(spreads[:5], 1, atol=0.15)

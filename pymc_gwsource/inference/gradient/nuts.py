@@ -118,10 +118,12 @@ class Sampler:
             assert tangent is not None
             return self._curvature.normal(v, tangent.y, tangent.jacobian()), self._density(v)[1]
 
-        if not len(draws := self.task.rng.permutation(draws)[:_CURVATURE_DRAWS]):
+        if not len(some := self.task.rng.permutation(draws)[:_CURVATURE_DRAWS]):
             return before
-        normals, gradients = zip(*self._pool.map(local, draws), strict=True)
-        chart = LowRankNormal.averaged(draws.mean(axis=0), normals)
+        normals, gradients = zip(*self._pool.map(local, some), strict=True)
+        chart = LowRankNormal.averaged(some.mean(axis=0), normals)
+        if len(draws) > draws.shape[1]:  # with fewer, the longest directions are mere chance
+            chart = chart.widened(draws)
         # The mean gradient is zero in truth, so a Newton step removes most of the mean's noise.
         return replace(chart, centre=chart.point(chart.pull_back(None, np.mean(gradients, axis=0))))
 

@@ -10,6 +10,7 @@ import numpy as np
 _WIDEST = 1.5
 # A direction whose precision is this close to the prior's is dropped.
 _UNINFORMED = 0.01
+_LONG_DIRECTIONS = 2
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,18 @@ class LowRankNormal:
         rows = np.vstack([each.directions for each in normals])
         gains = np.concatenate([each.precisions - 1 for each in normals]) / len(normals)
         return cls.from_update(centre, normals[0].scale, rows, gains)
+
+    def widened(self, draws: np.ndarray) -> Self:
+        """Longer in the few directions where `draws` reach far beyond it, as along a curved ridge.
+
+        Halfway, in logarithms, which balances the length of the ridge against its stiffness.
+        """
+        z = self.standardised(draws)
+        _, sizes, axes = np.linalg.svd((z - z.mean(axis=0)) / np.sqrt(len(z)), full_matrices=False)
+        sizes, axes = sizes[:_LONG_DIRECTIONS].clip(1), axes[:_LONG_DIRECTIONS]
+        rows = np.vstack([self.directions, self._stretched(axes, 0.5)])
+        weights = np.r_[self.precisions - 1, 1 / sizes - 1]
+        return self.from_update(self.centre, self.scale, rows, weights)
 
     @property
     def log_volume(self) -> float:
