@@ -1,5 +1,7 @@
 """Find the modes, learn their geometry from low-rank Hessians, and run NUTS on the simulator."""
 
+from itertools import islice
+
 import numpy as np
 
 from ...checks.agreement import MAX_FAILED, modes
@@ -92,7 +94,7 @@ class GradientFit:
             drawn = drawn[:_STARTS_WITH_PLACES]
         else:
             allowed = (u for u in curvature.prior if np.isfinite(density(u)[0]))
-            drawn = [u for u, _ in zip(allowed, range(0 if known else _STARTS), strict=False)]
+            drawn = list(islice(allowed, 0 if known else _STARTS))
         return [*known, curvature.median, *drawn]
 
     def _distinct(self, peaks: list[Summit], floor: float) -> list[Summit]:
