@@ -7,7 +7,7 @@ from 100 up were used for tuning.
 
 | Study | Truths | Inverted by |
 |---|---|---|
-| family, rough, innocent | That kind | The quick look, with a field; the last two have switches |
+| family, rough, innocent | That kind | Short chains, with a field; the last two have switches |
 | wrong | Rough | The defaults, with uniform K for even seeds and six zones for odd ones |
 | uniform | Uniform | The defaults, with uniform K |
 | wrong_deck | As wrong | The same with the adjoint and the finer grid hidden, as in a deck |
@@ -27,9 +27,9 @@ import pandas as pd
 import patchy
 
 import pymc_gwsource as gw
-from pymc_gwsource.inference.gradient import nuts
 
 OUTPUT = Path("output/patchy")
+SHORT_DRAWS = 50  # a chain; too few for the checks of convergence, which therefore fail
 UNSAMPLED = pd.DataFrame(
     [
         (x, y, years * patchy.YEAR)
@@ -72,7 +72,7 @@ def against_truth(result, truth):
 def with_field(kind, seed, switches):
     truth = patchy.truth(kind, seed)
     model, simulator = patchy.model(truth.table, switches=switches)
-    result, row = inverted(model, quick=True)
+    result, row = inverted(model, draws=SHORT_DRAWS)
     if kind == "rough":
         bands = gw.Answers(result, simulator, truth.table).forecast(UNSAMPLED)
         exact = truth.simulator.at(UNSAMPLED).run(**truth.inputs)
@@ -144,9 +144,7 @@ def methods(seed):
     hidden, _ = patchy.model(truth.table, simulator=hidden_gradient(truth.table))
     saved = OUTPUT / f"nuts_{seed}.json"
     if not saved.exists():
-        usual, nuts.MOST_STRETCHES = nuts.MOST_STRETCHES, 1  # 1,000 draws, converged or not
         result, row = inverted(model, grid_error=False)
-        nuts.MOST_STRETCHES = usual
         row["ESS"] = float(result["checks"]["value"].sel(check="ess"))
         saved.write_text(json.dumps([row, patchy.answers(result).to_dict("list")]))
     row, exact = json.loads(saved.read_text())

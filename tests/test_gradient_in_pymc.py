@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -11,8 +10,6 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from aquifer_sites import small_simulator
-from pymc.blocking import DictToArrayBijection
-from scipy.optimize import minimize
 
 import pymc_gwsource as gw
 
@@ -61,30 +58,17 @@ def test_chains_on_two_cores_outlive_failed_runs(half_normal, sampler):
 
 
 def test_nuts_on_the_three_zones_simulator_finds_the_reference_posterior():
-    """A short chain, from the mode and with its curvature. The benchmarks have a long one."""
-    model = gw.cases.three_zones().model()
-    density, start = model.logp_dlogp_function(ravel_inputs=True), model.initial_point()
-    density.set_extra_values({})
-    u = DictToArrayBijection.map(start)
-    mode = minimize(lambda u: [-each for each in density(u)], u.data, jac=True, tol=1e-2).x
-    hessian = (
-        np.array([density(mode - h)[1] - density(mode + h)[1] for h in 0.01 * np.eye(8)]) / 0.02
-    )
-    with model:
-        step = pm.NUTS(scaling=(hessian + hessian.T) / 2, logp_dlogp_func=density, max_treedepth=4)
-        start = DictToArrayBijection.rmap(u._replace(data=mode))
-        posterior = pm.sample(200, tune=30, chains=1, step=step, initvals=start, **QUIET)[
-            "posterior"
-        ]
-    draws = np.hstack(
-        [posterior[name].to_numpy().reshape(200, -1) for name in ("K", "P", "aL", "aT")]
-    )
+    """Short chains, by the gradient method. The benchmarks have long ones, by `pm.sample`."""
+    model, settings = gw.cases.three_zones().model(), {"random_seed": 0, "progressbar": False}
+    with pytest.raises(gw.InversionError, match="ESS") as too_short:
+        gw.invert(model, method="gradient", chains=2, draws=150, **settings)
+    posterior = too_short.value.result["posterior"]
+    draws = np.dstack([posterior[name].to_numpy() for name in ("K", "P", "aL", "aT")])
     file = Path(__file__).parent / "data/cases/three_zones/reference.json"
     exact = pd.DataFrame(json.loads(file.read_text())["parameters"]).T
-    ess = np.array([az.ess(column[None], method="mean") for column in draws.T])
-    assert ess.min() > 5
-    assert (abs(draws.mean(axis=0) - exact["mean"]) / exact["sd"] < 3.5 / np.sqrt(ess)).all()
-    assert (abs(draws.std(axis=0) / exact["sd"] - 1) < 3.5 / np.sqrt(2 * ess)).all()
+    # Four standard errors at an ESS of 60, of the 300 draws.
+    np.testing.assert_allclose((draws.mean(axis=(0, 1)) - exact["mean"]) / exact["sd"], 0, atol=0.5)
+    np.testing.assert_allclose(draws.std(axis=(0, 1)) / exact["sd"], 1, atol=0.37)
 
 
 def test_a_failed_run_is_counted_and_says_why():

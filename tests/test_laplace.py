@@ -10,6 +10,7 @@ from scipy import stats
 import pymc_gwsource as gw
 from pymc_gwsource.checks.convergence import convergence
 from pymc_gwsource.inference.cut_model import CutModel
+from pymc_gwsource.inference.gradient.ridge import Ridge, Shear
 from pymc_gwsource.inference.laplace.climb import climb
 from pymc_gwsource.inference.laplace.curvature import Curvature
 from pymc_gwsource.inference.laplace.normal import LowRankNormal
@@ -76,13 +77,38 @@ def test_hundreds_of_unknowns_pass_despite_chance_but_not_with_one_that_is_stuck
     assert passed() == [False, False]
 
 
-def test_widening_goes_halfway_along_a_long_direction_and_leaves_the_rest():
-    rng = np.random.default_rng(0)
-    normal = LowRankNormal.from_update(
-        np.zeros(8), rng.lognormal(size=8), 3 * rng.normal(size=(3, 8)), np.ones(3)
+def test_widening_finds_the_long_direction_of_an_answer_among_more_unknowns_than_draws():
+    rng, size = np.random.default_rng(0), 500
+    long = np.eye(size)[:1]
+    normal = LowRankNormal(np.zeros(size), np.ones(size), long, np.array([36.0]))
+    draws, fresh = rng.normal(size=(2, 300, size))  # six times as long as `normal` along `long`
+    z = normal.widened(draws, answers=np.exp(draws[:, :2])).standardised(fresh)
+    assert normal.standardised(fresh)[:, 0].std() > 5
+    assert z[:, 0].std() < 2
+    assert z[:, 1:].std() == pytest.approx(1, abs=0.05)
+
+
+@given(st.integers(0, 1000))
+def test_a_shear_straightens_a_quadratic_ridge_and_keeps_volumes(seed):
+    rng = np.random.default_rng(seed)
+    axes, scale = np.linalg.qr(rng.normal(size=(6, 6)))[0], rng.lognormal(size=6)
+    stiff, soft = axes[:2], axes[2:]
+    normal = LowRankNormal(rng.normal(size=6), scale, stiff, np.array([900.0, 400.0]))
+    bends = rng.normal(size=(2, 4, 4))
+    exact = Shear(normal.centre, scale, stiff, soft, bends + bends.swapaxes(1, 2))
+    z = rng.normal(size=(1000, 6))
+    draws = normal.point(np.r_[z, -z])
+    slopes = np.array([[exact.through_shift(u, row / scale) for row in stiff] for u in draws])
+    ridge = Ridge(normal, Shear.fitted(normal, stiff, draws, slopes))
+    np.testing.assert_allclose(
+        ridge.point(z), Ridge(normal, exact).point(z), atol=0.05 * max(scale)
     )
-    draws = normal.point(rng.normal(size=(5000, 8)) * np.r_[9, np.ones(7)])
-    spreads = np.linalg.eigvalsh(np.cov(normal.widened(draws).standardised(draws).T)) ** 0.5
-    # No direction may be wider than the prior allows, so the long one can keep more than 3.
-    assert 2.8 < spreads[-1] < 8
-    np.testing.assert_allclose(spreads[:5], 1, atol=0.15)
+
+    np.testing.assert_allclose(ridge.standardised(ridge.point(z)), z, atol=1e-8)
+    steps = 1e-6 * np.eye(6)
+    jacobian = (ridge.point(z[0] + steps) - ridge.point(z[0] - steps)) / 2e-6
+    assert np.linalg.slogdet(jacobian)[1] == pytest.approx(ridge.log_volume, abs=1e-5)
+    np.testing.assert_allclose(ridge.pull_back(z[0], z[1]), jacobian @ z[1], atol=1e-6)
+    square, slope = ridge.remoteness(ridge.point(z[0]))
+    assert square == pytest.approx(z[0] @ z[0])
+    np.testing.assert_allclose(jacobian @ slope, 2 * z[0], atol=1e-4)

@@ -1,5 +1,8 @@
 """The gradient and the ensemble method, against closed forms."""
 
+import runpy
+from pathlib import Path
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -98,6 +101,15 @@ def test_the_quick_look_finds_a_source_on_either_side_of_a_line_of_wells():
     assert (result.posterior["y"] > 90).mean() == pytest.approx(0.5, abs=0.1)
     assert abs(result.posterior["stop"].mean() - 620) < 3 * result.posterior["stop"].std() < 200
     assert result.attrs["approximate"] and not result["checks"]["checked"].sel(check="simulator")
+
+
+def test_the_search_tries_each_suspect_as_the_culprit():
+    """From the priors' median, the climb ends at a lesser mode that gives B a tenth of the mass."""
+    patchy = runpy.run_path(Path(__file__).parents[1] / "benchmarks/patchy.py")
+    truth = patchy["truth"]("family", 114)
+    result = gw.invert(patchy["model"](truth.table)[0], quick=True, grid_error=False, **QUIET)
+    low, high = patchy["answers"](result)["share"].quantile([0.01, 0.99])
+    assert 0.5 < low < truth.totals["B"] / sum(truth.totals.values()) < high
 
 
 def test_a_hundred_positive_rates_are_cheap_survive_failures_and_resume(tmp_path):

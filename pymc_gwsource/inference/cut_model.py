@@ -30,6 +30,8 @@ GRID_ERROR, _GRID_CHANGE, _CORRECTED = "grid_error", "grid_change", "corrected_p
 # Mean and sd of the grid's error, in changes on halving the cells. Two sd reach from none, for a
 # site calibrated on this grid, to the whole error of a first-order scheme.
 _GRID_ERROR_PRIOR = (2 / 3, 2 / 3)
+#: A variable with more elements than this is a field or a history, not a few named quantities.
+FEW_ELEMENTS = 8
 
 Rows = Callable[..., list[np.ndarray]]
 

@@ -9,7 +9,7 @@ from ...checks.agreement import CHECK_DRAWS, failing_region
 from ...checks.verdicts import Verdict, not_checked
 from ...forward import unflatten
 from ...runs.dataset import points_or_default
-from ..cut_model import CutModel
+from ..cut_model import FEW_ELEMENTS, CutModel
 from ..gradient.nuts import Sampler
 from ..laplace.climb import Summit, climb
 from ..laplace.curvature import Curvature
@@ -38,7 +38,7 @@ _SETTLED, _MOST_DISAGREEMENT, _ROUNDS_BETWEEN_TESTS = 0.1, 1.0, 3
 # In noise sd. Above it, the regression is no picture of the simulator at the posterior.
 _MOST_MISS = 3.0
 _MOST_FAILING_ROUNDS = 3
-_ANSWER_DRAWS, _FEW_ELEMENTS = 200, 8
+_ANSWER_DRAWS = 200
 
 
 class _Mode(NamedTuple):
@@ -200,7 +200,7 @@ class EnsembleFit:
         gaps = []
         for name, values in unflatten(self._inputs, self.cut.inputs_at(np.array(u))).items():
             values = values.reshape(len(u), -1)
-            if values.shape[1] > _FEW_ELEMENTS:
+            if values.shape[1] > FEW_ELEMENTS:
                 name, values = f"the sum of {name}", values.sum(axis=1, keepdims=True)
             low, high = np.quantile(values[2:], [0.16, 0.84], axis=0)
             gap = np.abs(values[0] - values[1]) / np.where(high > low, high - low, np.inf)

@@ -135,7 +135,7 @@ class RegressionTangent(NamedTuple):
     def pull_back(self, by_y: np.ndarray) -> np.ndarray:
         regression = self.response.regression
         by_t = by_y * regression.stretch.slope(self.y)
-        return np.concatenate([self._by_u(regression.slopes @ by_t), by_t @ self.response.patterns])
+        return np.hstack([self._by_u(by_t @ regression.slopes.T), by_t @ self.response.patterns])
 
     def jacobian(self) -> np.ndarray:
         regression = self.response.regression

@@ -56,10 +56,11 @@ class AdjointTangent:
         self._response, self._u, self.run, self.y = response, u, run, run.predictions
 
     def pull_back(self, by_y: np.ndarray) -> np.ndarray:
+        tolerance = _GRADIENT_TOLERANCE if by_y.ndim == 1 else _CURVATURE_TOLERANCE
         try:
-            by_values = self.run.pullback(by_y, _GRADIENT_TOLERANCE)
+            by_values = self.run.pullback(by_y, tolerance)
         except SimulationError:
-            return np.full(len(self._u), np.nan)
+            return np.full((*by_y.shape[:-1], len(self._u)), np.nan)
         return self._response.through_values(self._u, by_values)
 
     def jacobian(self) -> np.ndarray:

@@ -85,7 +85,7 @@ class Chains:
         self.overlay, self._z = overlay, z
 
     def tune(self, draws: int, acceptance: float) -> Draws:
-        """Adjust the step towards this mean acceptance. Returns the later half of the draws."""
+        """Adjust the step towards this mean acceptance. Returns the draws after burn-in."""
         blocks = []
         for number in range(draws // _BLOCK):
             blocks.append(self.draw(_BLOCK))
@@ -93,7 +93,7 @@ class Chains:
             # No step is short enough to keep a trajectory off a wall.
             found = stats["mean_tree_accept"].where(~stats["left_support"], acceptance).mean()
             self._step *= np.exp(_GAIN * (float(found) - acceptance) / np.sqrt(1 + number))
-        return reduce(Draws.then, blocks[len(blocks) // 2 :])
+        return reduce(Draws.then, blocks[len(blocks) // 6 :])
 
     def draw(self, count: int) -> Draws:
         def advance(chain: int) -> list[tuple[np.ndarray, dict[str, float]]]:

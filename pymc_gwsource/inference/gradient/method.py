@@ -7,21 +7,20 @@ import numpy as np
 from ...checks.agreement import MAX_FAILED, modes
 from ...checks.verdicts import Verdict, not_checked
 from ...forward import unflatten
-from ..cut_model import CutModel
+from ..cut_model import FEW_ELEMENTS, CutModel
 from ..laplace.climb import LogPosterior, Summit, climb
 from ..laplace.curvature import Curvature
 from ..laplace.derivatives import Derivatives
 from ..laplace.glance import glance
+from ..laplace.suspects import accusing_starts
 from ..method import InversionError, Posterior, Sketch, Task
 from ..overlay import Draws
 from ..switches import NEGLIGIBLE
 from .adjoint import AdjointResponse
 from .nuts import Sampler
 
-# Starts of the search, besides the priors' median. Positions, dates and directions make modes.
+# Starts of the search at prior draws. Positions, dates and directions make modes.
 _STARTS, _STARTS_WITH_PLACES = 1, 10
-# A variable with more plain elements than this is a field's terms, and starts level.
-_FEW_ELEMENTS = 8
 _BRIDGE_DRAWS = 600
 # A setting with under this share of the best one's evidence fills few draws, and gets short chains.
 _MINOR = 0.05
@@ -80,7 +79,7 @@ class GradientFit:
         # The latest mode of another setting of the switches is a good start for this one.
         known = [peak.normal.centre for fit in self._fits for peak in fit._peaks][-1:]
         names, counts = np.unique(owners, return_counts=True)
-        level = curvature.plain & np.isin(owners, names[counts > _FEW_ELEMENTS])
+        level = curvature.plain & np.isin(owners, names[counts > FEW_ELEMENTS])  # fields' terms
         inputs = self._response.inputs
         varies = unflatten(inputs, np.ptp(self.task.design, axis=0) > 0)
         placed = any(
@@ -89,13 +88,14 @@ class GradientFit:
         )
         drawn = list(np.where(level, curvature.median, curvature.prior))
         density = LogPosterior(curvature.derivatives, self._response)
+        accusing = accusing_starts(curvature, inputs)
         if placed:  # from most places no plume reaches the wells, and there is nothing to climb
             drawn.sort(key=lambda u: -density(u)[0])
             drawn = drawn[:_STARTS_WITH_PLACES]
         else:
             allowed = (u for u in curvature.prior if np.isfinite(density(u)[0]))
-            drawn = list(islice(allowed, 0 if known else _STARTS))
-        return [*known, curvature.median, *drawn]
+            drawn = list(islice(allowed, 0 if known or accusing else _STARTS))
+        return [*known, *(accusing or [curvature.median]), *drawn]
 
     def _distinct(self, peaks: list[Summit], floor: float) -> list[Summit]:
         """Largest first, without those that a chain would reach from a larger one anyway."""

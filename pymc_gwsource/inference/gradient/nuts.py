@@ -1,29 +1,28 @@
 """Samples about some peaks for as long as convergence takes, learning their geometry on the way."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Self
 
 import loky
 import numpy as np
-import xarray as xr
 
 from ...checks.convergence import by_variable, convergence
 from ...checks.verdicts import Verdict
-from ...forward import unflatten
+from ..cut_model import FEW_ELEMENTS
 from ..laplace.climb import LogPosterior, Summit
 from ..laplace.curvature import Curvature
-from ..laplace.normal import LowRankNormal
 from ..laplace.response import Response, predictions
+from ..laplace.suspects import totals
 from ..method import Task
 from ..overlay import Draws, Overlay
 from .chains import Chains
+from .geometry import Geometry
 
-# The metric is the mean curvature over this many draws. It allows longer steps than the mode's.
-_CURVATURE_DRAWS = 48
-_PILOT_DRAWS, _TUNING_DRAWS, _BRIEF_DRAWS, _DRAWS = 24, 16, 40, 250
+_PILOT_DRAWS, _TUNING_DRAWS, _BRIEF_DRAWS, _DRAWS = 60, 12, 40, 250
+# A mode with fewer of the chains' draws keeps the chart that it has.
+_FEWEST_TO_LEARN_FROM = 30
 # Chains that have not converged grow by a third at a time, to at most ten times their length.
-MOST_STRETCHES = 9
+_MOST_STRETCHES = 9
 # Divergences call for the next acceptance; this many times their limit, for a fresh start too.
 _ACCEPTANCES, _SPOILED = (0.85, 0.93, 0.98), 5
 
@@ -41,10 +40,10 @@ class Sampler:
     ) -> None:
         self.task, self._curvature, self._response = task, curvature, response
         self._log_posterior = LogPosterior(curvature.derivatives, response)
-        self._normals = [peak.normal for peak in peaks]
-        self.overlay = Overlay(self._density, self._normals)
-        self._size, self._ended = len(peaks[0].normal.centre), False
+        self._peaks, self._ended = peaks, False
         self._pool = ThreadPoolExecutor(cores or loky.cpu_count())
+        self._geometry = Geometry(curvature, response, self._pool, task.rng)
+        self.overlay: Overlay
         #: The last stretch of draws, whose `z` belong to the present `overlay`.
         self.latest: Draws
 
@@ -60,40 +59,50 @@ class Sampler:
             raise InterruptedError
         return self._log_posterior(v)
 
-    def _started(self) -> Chains:
+    def _started(self, pilot: int) -> tuple[Chains, Draws]:
+        """Chains on the first charts, and the draws of their pilot."""
         self.task.ledger.doing = "tune"
-        chains = Chains(self.overlay, (self.task.chains, self._size), self.task.rng, self._pool)
-        self._adapt(chains, chains.tune(_PILOT_DRAWS, _ACCEPTANCES[0]), _ACCEPTANCES[0])
-        self.task.ledger.doing = "sample"
-        return chains
+        self._ridges = [self._geometry.about(peak.normal) for peak in self._peaks]
+        self.overlay = Overlay(self._density, self._ridges)
+        shape = self.task.chains, len(self._peaks[0].normal.centre)
+        chains = Chains(self.overlay, shape, self.task.rng, self._pool)
+        return chains, chains.tune(pilot, _ACCEPTANCES[0])
 
     def _adapt(self, chains: Chains, draws: Draws, acceptance: float) -> None:
-        """Take the metric from `draws`, which end where the chains stand, and tune the step."""
-        self._normals = [
-            self._chart(draws.u[draws.mode == k], each) for k, each in enumerate(self._normals)
-        ]
-        self.overlay = Overlay(self._density, self._normals)
+        """Take the charts from `draws`, which end where the chains stand, and tune the step."""
+        self.task.ledger.doing = "tune"
+        owners = self._curvature.cut.owners
+        names, counts = np.unique(owners, return_counts=True)
+        singles = np.flatnonzero(np.isin(owners, names[counts <= FEW_ELEMENTS]))
+        answers = np.dstack([draws.u[..., singles], *self._answers(draws).values()])
+        for k in range(len(self._peaks)):
+            if (here := draws.mode == k).sum() >= _FEWEST_TO_LEARN_FROM:
+                self._ridges[k] = self._geometry.through(draws.u[here], answers[here])
+        self.overlay = Overlay(self._density, list(self._ridges))
         ends = zip(draws.mode[:, -1], draws.u[:, -1], strict=True)
-        chains.move_to(self.overlay, [self._normals[k].standardised(u) for k, u in ends])
+        chains.move_to(self.overlay, [self._ridges[k].standardised(u) for k, u in ends])
         chains.tune(_TUNING_DRAWS, acceptance)
+        self.task.ledger.doing = "sample"
 
     def briefly(self) -> Draws:
-        self.latest = self._started().draw(_BRIEF_DRAWS)
-        self.task.ledger.record("sample", len(self._normals))
+        self.latest = self._started(_TUNING_DRAWS)[0].draw(_BRIEF_DRAWS)
+        self.task.ledger.record("sample", len(self._peaks))
         return self.latest
 
     def converged(self) -> tuple[Draws, list[Verdict]]:
         """Extend the chains until they pass, with shorter steps if they diverge."""
-        ledger, wanted, chains = self.task.ledger, self.task.draws, self._started()
+        ledger, wanted = self.task.ledger, self.task.draws
         length, effort = wanted or _DRAWS, 0
+        chains, pilot = self._started(min(_PILOT_DRAWS, _TUNING_DRAWS + length // 3))
+        self._adapt(chains, pilot, _ACCEPTANCES[0])
         draws = self.latest = chains.draw(length)
-        for left in reversed(range(MOST_STRETCHES)):
+        for left in reversed(range(_MOST_STRETCHES)):
             kept = draws.thinned(wanted) if wanted else draws
             _, ess, smooth = verdicts = self._convergence(kept)
-            ledger.record("sample", len(self._normals))
+            ledger.record("sample", len(self._peaks))
             unmet = [verdict.message.split(". ")[0] for verdict in verdicts if not verdict.passed]
-            # No length of chain can mend an ESS that exceeds the draws wanted.
-            if not (unmet and left) or (wanted and kept.mode.size < ess.limit):
+            # No length of chain can mend an ESS that needs every draw wanted.
+            if not (unmet and left) or (wanted and kept.mode.size <= ess.limit):
                 break
             ledger.say(f"{'':10}{'; '.join(unmet)}.")
             if not smooth.passed:
@@ -110,35 +119,20 @@ class Sampler:
     def predictions(self, draws: Draws) -> np.ndarray:
         return np.array(list(self._pool.map(lambda u: predictions(self._response, u), draws.u)))
 
-    def _chart(self, draws: np.ndarray, before: LowRankNormal) -> LowRankNormal:
-        """From the curvatures and gradients at some of a mode's `draws`."""
-
-        def local(v: np.ndarray) -> tuple[LowRankNormal, np.ndarray]:
-            tangent = self._response.at(v)
-            assert tangent is not None
-            return self._curvature.normal(v, tangent.y, tangent.jacobian()), self._density(v)[1]
-
-        if not len(some := self.task.rng.permutation(draws)[:_CURVATURE_DRAWS]):
-            return before
-        normals, gradients = zip(*self._pool.map(local, some), strict=True)
-        chart = LowRankNormal.averaged(some.mean(axis=0), normals)
-        if len(draws) > draws.shape[1]:  # with fewer, the longest directions are mere chance
-            chart = chart.widened(draws)
-        # The mean gradient is zero in truth, so a Newton step removes most of the mean's noise.
-        return replace(chart, centre=chart.point(chart.pull_back(None, np.mean(gradients, axis=0))))
+    def _answers(self, draws: Draws) -> dict[str, np.ndarray]:
+        """Each source's summed rates and its share of them all, by chain and draw."""
+        u = draws.u[..., : len(self._curvature.cut.owners)]
+        x = np.array([self._curvature.derivatives.inputs(row) for chain in u for row in chain])
+        sums = totals(self.task.ledger.runner.inputs, x)
+        sums = {name: each.reshape(draws.mode.shape) for name, each in sums.items()}
+        answers = {f"the sum of {name}": each for name, each in sums.items()}
+        if len(sums) > 1:
+            answers |= {f"the share of {n}": each / sum(sums.values()) for n, each in sums.items()}
+        return answers
 
     def _convergence(self, draws: Draws) -> list[Verdict]:
-        """Of the unknowns, and of each source's summed rates and its share of them all."""
-        cut, inputs = self._curvature.cut, self.task.ledger.runner.inputs
-        u = draws.u[..., : len(cut.owners)]
-        sums = {name: np.zeros(draws.mode.shape) for name in inputs if inputs[name].rate_of}
-        for index in np.ndindex(draws.mode.shape):
-            values = unflatten(inputs, self._curvature.derivatives.inputs(u[index]))
-            for name, each in sums.items():
-                each[index] = values[name].sum()
-        sums = {name: each for name, each in sums.items() if np.ptp(each) > 0}
-        judged = {f"the sum of {name}": each for name, each in sums.items()}
-        if len(sums) > 1:
-            judged |= {f"the share of {n}": each / sum(sums.values()) for n, each in sums.items()}
-        answers = xr.Dataset({name: (("chain", "draw"), each) for name, each in judged.items()})
-        return convergence(by_variable(u, cut.owners).merge(answers), draws.stats)
+        owners = self._curvature.cut.owners
+        answers = {name: (("chain", "draw"), each) for name, each in self._answers(draws).items()}
+        return convergence(
+            by_variable(draws.u[..., : len(owners)], owners).assign(answers), draws.stats
+        )

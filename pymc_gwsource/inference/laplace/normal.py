@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy import linalg, special, stats
 
 # No direction is taken as wider than this many prior standard deviations.
 _WIDEST = 1.5
 # A direction whose precision is this close to the prior's is dropped.
 _UNINFORMED = 0.01
-_LONG_DIRECTIONS = 2
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,18 @@ class LowRankNormal:
         gains = np.concatenate([each.precisions - 1 for each in normals]) / len(normals)
         return cls.from_update(centre, normals[0].scale, rows, gains)
 
-    def widened(self, draws: np.ndarray) -> Self:
-        """Longer in the few directions where `draws` reach far beyond it, as along a curved ridge.
+    def widened(self, draws: np.ndarray, answers: np.ndarray) -> Self:
+        """As long as `draws` are, in the directions along which the columns of `answers` vary.
 
-        Halfway, in logarithms, which balances the length of the ridge against its stiffness.
+        Those few can be told from a few hundred draws, where a whole covariance cannot.
         """
-        z = self.standardised(draws)
-        _, sizes, axes = np.linalg.svd((z - z.mean(axis=0)) / np.sqrt(len(z)), full_matrices=False)
-        sizes, axes = sizes[:_LONG_DIRECTIONS].clip(1), axes[:_LONG_DIRECTIONS]
-        rows = np.vstack([self.directions, self._stretched(axes, 0.5)])
-        weights = np.r_[self.precisions - 1, 1 / sizes - 1]
+        z = self.standardised(draws) / np.sqrt(len(draws))
+        scores = special.ndtri(stats.rankdata(answers, axis=0) / (len(draws) + 1))
+        along = linalg.orth(scores - scores.mean(axis=0)).T @ z
+        _, sizes, axes = np.linalg.svd(along, full_matrices=False)
+        by_chance = z.var(axis=0).sum()
+        rows = np.vstack([self.directions, self.stretched(axes, 0.5)])
+        weights = np.r_[self.precisions - 1, 1 / (sizes**2 - by_chance).clip(1) - 1]
         return self.from_update(self.centre, self.scale, rows, weights)
 
     @property
@@ -62,22 +64,23 @@ class LowRankNormal:
 
     def point(self, z: np.ndarray) -> np.ndarray:
         """The point for a standard normal vector `z`, or for each of its rows."""
-        return self.centre + self.scale * self._stretched(z, -0.5)
+        return self.centre + self.scale * self.stretched(z, -0.5)
 
     def standardised(self, u: np.ndarray) -> np.ndarray:
         """The inverse of `point`."""
-        return self._stretched((u - self.centre) / self.scale, 0.5)
+        return self.stretched((u - self.centre) / self.scale, 0.5)
 
     def pull_back(self, z: np.ndarray | None, by_u: np.ndarray) -> np.ndarray:
-        return self._stretched(by_u * self.scale, -0.5)
+        return self.stretched(by_u * self.scale, -0.5)
 
     def remoteness(self, u: np.ndarray) -> tuple[float, np.ndarray]:
         z = self.standardised(u)
-        return float(z @ z), 2 * self._stretched(z, 0.5) / self.scale
+        return float(z @ z), 2 * self.stretched(z, 0.5) / self.scale
 
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return self.point(rng.standard_normal((count, self.centre.size)))
 
-    def _stretched(self, vectors: np.ndarray, power: float) -> np.ndarray:
+    def stretched(self, vectors: np.ndarray, power: float) -> np.ndarray:
+        """Each of the `vectors`, times this power of the precision matrix."""
         along = vectors @ self.directions.T
         return vectors + along * (self.precisions**power - 1) @ self.directions

@@ -19,7 +19,8 @@ class Tangent(Protocol):
     @property
     def y(self) -> np.ndarray: ...
 
-    def pull_back(self, by_y: np.ndarray) -> np.ndarray: ...
+    def pull_back(self, by_y: np.ndarray) -> np.ndarray:
+        """A gradient by `y` as one by the vector; or a row of each."""
 
     def jacobian(self) -> np.ndarray:
         """As (point, element of the vector)."""
