@@ -1,39 +1,25 @@
 """Does a sample at the best-ranked place narrow B's share, and by as much as was predicted?
 
-Run: python benchmarks/next_samples.py [FIRST_SEED] [FOLDER]
+Run: python benchmarks/next_samples.py [FIRST_SEED LAST_SEED]
 
 For ten `patchy` truths, every cell without a well is ranked. Results at the best and at the
 median place are then simulated from the truth, and each updates the posterior by importance
 weights, on draws that the ranking did not use. Results simulated from posterior draws give the
-same average with less scatter. FOLDER keeps the inversions for another call.
+same average with less scatter. The inversions are those of patchy_study.py's `methods`, and are kept.
 Seeds from 100 served for development.
 """
 
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import patchy
-import xarray as xr
+import patchy_study
 from scipy import special, stats
 
 import pymc_gwsource as gw
 
 RANKING_DRAWS, REPEATS = 500, 200
-
-
-def inverted(seed, folder):
-    truth = patchy.truth("family", seed)
-    model, simulator = patchy.model(truth.table)
-    path = folder and Path(folder) / f"family_{seed}.nc"
-    if path and path.exists():
-        return truth, simulator, xr.load_datatree(path)
-    options = {"method": "gradient", "quick": True, "allow_misfit": True, "progressbar": False}
-    result = gw.invert(model, random_seed=seed, draws=500, **options)
-    if path:
-        result.to_netcdf(path)
-    return truth, simulator, result
 
 
 def error_terms(result):
@@ -57,9 +43,11 @@ def log_likelihood(sample, predicted, floor, scatter, model_floor, model):
     return stats.t.logpdf(score, 4) - np.log(scale * np.hypot(knee, sample.value))
 
 
-def study(seed, folder):
-    truth, simulator, result = inverted(seed, folder)
-    ranking, testing = result.isel(chain=[0]), result.isel(chain=slice(1, None))
+def study(seed):
+    truth = patchy.truth("family", seed)
+    model, simulator = patchy.model(truth.table)
+    result, _ = patchy_study.reference(model, seed)
+    ranking, testing = result.isel(chain=[0, 1]), result.isel(chain=[2, 3])
     x, y = (each.ravel() for each in simulator.aquifer.grid.centres())
     cells = pd.DataFrame({"x": x, "y": y, "time": 12 * patchy.YEAR, "quantity": "concentration"})
     drilled = set(zip(truth.table["x"], truth.table["y"], strict=True))
@@ -86,10 +74,10 @@ def study(seed, folder):
 
 
 if __name__ == "__main__":
-    first, folder = int(sys.argv[1]) if sys.argv[1:] else 0, sys.argv[2] if sys.argv[2:] else None
+    first, last = map(int, sys.argv[1:] or (0, 9))
     rows = []
-    for seed in range(first, first + 10):
-        rows.append(study(seed, folder))
+    for seed in range(first, last + 1):
+        rows.append(study(seed))
         print({name: round(float(value), 3) for name, value in rows[-1].items()}, flush=True)
     table = pd.DataFrame(rows).filter(regex="best|median")
     print(table.agg(["mean", "sem"]).round(3).to_string())

@@ -25,6 +25,7 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import patchy
+import xarray as xr
 
 import pymc_gwsource as gw
 
@@ -67,6 +68,13 @@ def against_truth(result, truth):
             low, high = draws[name].quantile([tail, 1 - tail])
             row[f"{name} in {percent}"] = bool(low <= value <= high)
     return row
+
+
+def effective_sizes(result):
+    draws = patchy.answers(result)
+    return {
+        f"ESS {n}": float(az.ess(draws[n].to_numpy().reshape(4, -1))) for n in ("A", "B", "share")
+    }
 
 
 def with_field(kind, seed, switches):
@@ -132,6 +140,18 @@ def es_mda(truth, members=100, steps=11):
     return patchy.answers_of({"A": np.exp(ensemble[-32:-16].T), "B": np.exp(ensemble[-16:].T)})
 
 
+def reference(model, seed):
+    """The gradient method on a truth in family, which has no grid error. It is made once."""
+    saved = OUTPUT / f"family_{seed}.nc"
+    if not saved.exists():
+        result, row = inverted(model, grid_error=False)
+        result.attrs["row"] = json.dumps(row | effective_sizes(result))
+        OUTPUT.mkdir(parents=True, exist_ok=True)
+        result.to_netcdf(saved)
+    result = xr.load_datatree(saved)
+    return result, json.loads(result.attrs["row"])
+
+
 def methods(seed):
     """The worst error of five means, in sd, and the range of their widths, against NUTS."""
 
@@ -142,13 +162,8 @@ def methods(seed):
     truth = patchy.truth("family", seed)
     model, _ = patchy.model(truth.table)
     hidden, _ = patchy.model(truth.table, simulator=hidden_gradient(truth.table))
-    saved = OUTPUT / f"nuts_{seed}.json"
-    if not saved.exists():
-        result, row = inverted(model, grid_error=False)
-        row["ESS"] = float(result["checks"]["value"].sel(check="ess"))
-        saved.write_text(json.dumps([row, patchy.answers(result).to_dict("list")]))
-    row, exact = json.loads(saved.read_text())
-    exact, found = compared(pd.DataFrame(exact)), {"ES-MDA": es_mda(truth)}
+    result, row = reference(model, seed)
+    exact, found = compared(patchy.answers(result)), {"ES-MDA": es_mda(truth)}
     for name, each, settings in (
         ("quick", model, {"quick": True, "grid_error": False}),
         ("ensemble", hidden, {}),
@@ -160,6 +175,7 @@ def methods(seed):
         draws = compared(draws)
         errors, widths = (draws.mean() - exact.mean()) / exact.std(), draws.std() / exact.std()
         row[f"{name} error"] = errors.abs().max()
+        row[f"{name} widths"] = " ".join(f"{width:.2f}" for width in widths)
         row |= {f"{name} narrowest": widths.min(), f"{name} widest": widths.max()}
     return row
 
@@ -174,9 +190,7 @@ def ensemble_innocent(seed):
 def default(seed):
     truth = patchy.truth("innocent", seed)
     result, row = inverted(patchy.model(truth.table, switches="B")[0])
-    draws = patchy.answers(result)
-    sizes = {f"ESS {n}": az.ess(draws[n].to_numpy().reshape(4, -1)) for n in ("A", "B", "share")}
-    return row | against_truth(result, truth) | sizes
+    return row | against_truth(result, truth) | effective_sizes(result)
 
 
 STUDIES = {

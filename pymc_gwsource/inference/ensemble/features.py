@@ -14,11 +14,13 @@ _RATE_BEND = 0.05
 
 class Features(NamedTuple):
     """Feature j is ``asinh(x[column[j]] / bend[j])``: a logarithm if the bend is small, and a
-    straight line if it is large. `variance` is the prior's for the feature's slope."""
+    straight line if it is large. `variance` is the prior's for the feature's slope, and
+    `of_site` marks those that are not of release rates."""
 
     column: np.ndarray
     bend: np.ndarray
     variance: np.ndarray
+    of_site: np.ndarray
 
     @classmethod
     def of(cls, inputs: Inputs, design: np.ndarray, straight: bool = False) -> Self:
@@ -37,7 +39,8 @@ class Features(NamedTuple):
         # Each input, be it one number or a whole field, is expected to matter about as much.
         group = np.r_[owner[varies], len(inputs) + owner[both]]
         spread = np.arcsinh(design[:, column] / bend).var(axis=0)
-        return cls(column, bend, 1 / (spread * np.bincount(group)[group]))
+        of_site = np.array([not specs[each].rate_of for each in column])
+        return cls(column, bend, 1 / (spread * np.bincount(group)[group]), of_site)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return np.arcsinh(x[..., self.column] / self.bend)

@@ -1,5 +1,9 @@
-"""Rounds of runs near the mode, each drawn from what one regression on all earlier runs says."""
+"""Rounds of runs, each drawn from what one regression on all earlier runs says.
 
+They first close in on the mode, and then spread over the posterior.
+"""
+
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,27 +18,37 @@ from ..gradient.nuts import Sampler
 from ..laplace.climb import Summit, climb
 from ..laplace.curvature import Curvature
 from ..laplace.glance import glance
+from ..laplace.normal import rank_basis
 from ..laplace.response import Stretch
+from ..laplace.suspects import releasing, totals
 from ..method import InversionError, Posterior, Sketch, Task
 from .features import Features
-from .regression import Regression, RegressionResponse, Runs
+from .regression import Aim, Regression, RegressionResponse, Runs, scatter_among, unscattered
 
 ENSEMBLE_RUNS, _BATCH, _FEWEST_RUNS = 1100, 50, 20
-# Runs are drawn this much nearer to the mode than the posterior is. Slopes then suffer little
-# from curvature, and reach a given accuracy in half the runs.
-_SPREAD = 0.4
+# The site in a run lies this much nearer to the centre than the posterior's does. Slopes then
+# suffer little from curvature, and reach a given accuracy in half the runs.
+_SPREAD = 0.37
+# Each later round samples the regression first, so they are few: this many would spend all runs.
+_WIDE_ROUNDS, _FEWEST_DRAWS = 11, 100
+# This share of their runs keep the site's whole spread, which shows what the line misses. The
+# totals reach this much beyond the posterior's: a regression finds no tail in which it has no runs.
+_WHOLE_SHARE, _REACH = 0.18, 1.4
+# Where a suspect is small, the site's effect on its plume cannot be learned, and it would seem
+# unable to be any larger. So the runs lean to large totals, as if weighted by this power of each.
+_TILT = 2.2
 # The regression's error joins the noise, at this multiple of its variance; and at more while the
 # runs are fewer than `_EARLY_RUNS`, which keeps the first steps short.
 _ERROR_MULTIPLE, _EARLY_RUNS = 2.0, 150
-# The answer's draws lie further out than the runs, where the error is larger: it errs wide.
-_FINAL_ERROR_MULTIPLE = 8.0
+# For the answer less will do, since the field's freedom absorbs most of what a line misses.
+_FINAL_ERROR_MULTIPLE = 0.35
 # A mode is known once the regression misses by less than this many noise sd.
 _KNOWN = 0.7
 # Rounds that another setting of the switches gets at first. Its evidence is then known only
 # roughly, so its lead or lag counts for this share.
 _TRIAL_ROUNDS, _ROUGH_EVIDENCE = 3, 0.25
-# Errors of the answers in sd, from the two halves of the runs: to stop at, and to refuse.
-_SETTLED, _MOST_DISAGREEMENT, _ROUNDS_BETWEEN_TESTS = 0.1, 1.0, 3
+# Errors of the answers in sd, by two halves of the runs: to stop at twice running, and to refuse.
+_SETTLED, _MOST_DISAGREEMENT = 0.05, 1.0
 # In noise sd. Above it, the regression is no picture of the simulator at the posterior.
 _MOST_MISS = 3.0
 _MOST_FAILING_ROUNDS = 3
@@ -56,6 +70,7 @@ class EnsembleMethod:
                 f"max_runs is {task.ledger.max_runs} and batch_size {self.batch}. Give at least "
                 f"{_FEWEST_RUNS} and 4; an ensemble takes hundreds of runs."
             )
+        self.wide_batch = max(self.batch, task.ledger.max_runs // _WIDE_ROUNDS)
         self.fits: list[EnsembleFit] = []
         self._failing_rounds = 0
 
@@ -75,11 +90,10 @@ class EnsembleMethod:
         good = [run for run in self.ledger.runner.store.finished() if run.output is not None]
         return Runs(np.array([run.inputs for run in good]), np.array([run.output for run in good]))
 
-    @property
-    def room(self) -> int:
+    def room(self, batch: int) -> int:
         """Runs for the next round; the check's are held back."""
         stuck = self._failing_rounds >= _MOST_FAILING_ROUNDS
-        return 0 if stuck else max(0, min(self.batch, self.ledger.left - CHECK_DRAWS))
+        return 0 if stuck else max(0, min(batch, self.ledger.left - CHECK_DRAWS))
 
     def run(self, cut: CutModel, u: np.ndarray, purpose: str) -> None:
         self.ledger.doing = purpose
@@ -91,21 +105,21 @@ class EnsembleMethod:
     @cached_property
     def finished(self) -> Verdict:
         """Spend runs until two halves of them agree, and say how well they do."""
-        fits = [fit for fit in self.fits if fit.wanted]
+        fits, before = [fit for fit in self.fits if fit.wanted], np.inf
         for number in range(self.ledger.left + 1):
             leader = max(fits, key=lambda fit: fit.mode.peak.log_mass)
+            draws = leader.located()
             # One regression for all, so that its errors do not pass for evidence.
             regression = leader.regressed(self.runs)
             for fit in fits:
                 fit.mode = fit.climbed(regression)
-            due = number % _ROUNDS_BETWEEN_TESTS == 0 and regression.miss < _KNOWN
-            if due or not self.room:
-                error, answer = leader.disagreement()
-                # A resumed job has done its share once the store holds as many runs.
-                enough = self.ledger.total + CHECK_DRAWS >= self.ledger.max_runs
-                if error < _SETTLED or not self.room or (enough and error < _MOST_DISAGREEMENT):
-                    break
-            fits[number % len(fits)].explore("refine")
+            (error, answer), room = leader.disagreement(), self.room(self.wide_batch)
+            # A resumed job has done its share once the store holds as many runs.
+            enough = self.ledger.total + CHECK_DRAWS >= self.ledger.max_runs
+            if max(before, error) < _SETTLED or not room or (enough and error < _MOST_DISAGREEMENT):
+                break
+            before, fit = error, fits[number % len(fits)]
+            fit.spread_out(draws if fit is leader else fit.located(), room)
         passed = error <= _MOST_DISAGREEMENT
         message = (
             f"Two independent halves of the runs suggest an error of up to {error:.2f} standard "
@@ -132,12 +146,13 @@ class EnsembleFit:
             self._y = runs.y[np.nan_to_num(heights, nan=-np.inf).argmax()]
         else:
             self.features, self._u, self._y = self._first.features, self._first._u, self._first._y
+        self._scatter: Callable[[np.ndarray], np.ndarray] = unscattered
         self.mode: _Mode
 
     def survey(self, floor: float) -> Sketch:
         method, first = self.method, self._first
-        # Half of the runs at most, so that the test of structure comes early.
-        rounds = method.ledger.max_runs // (2 * method.batch) if self is first else _TRIAL_ROUNDS
+        # A third of the runs at most, so that the test of structure comes early.
+        rounds = method.ledger.max_runs // (3 * method.batch) if self is first else _TRIAL_ROUNDS
         for left in reversed(range(rounds + 1)):
             before, runs = self._u, method.runs
             regression, early = self.regressed(runs), max(1, _EARLY_RUNS / len(runs.x))
@@ -146,9 +161,9 @@ class EnsembleFit:
             moved = normal.remoteness(np.r_[before, normal.centre[len(before) :]])[0]
             # Runs from the last mode serve this one if it has moved less than they scatter.
             known = regression.miss < _KNOWN and moved < _SPREAD**2 * len(normal.centre)
-            if not (left and method.room) or (known and self is first):
+            if not (left and (room := method.room(method.batch))) or (known and self is first):
                 break
-            self.explore("search")
+            self.close_in(room)
         peak, lead = self.mode.peak, first.mode.peak.log_mass
         evidence = lead + _ROUGH_EVIDENCE * (peak.log_mass - lead)
         self.wanted = evidence >= floor
@@ -163,13 +178,13 @@ class EnsembleFit:
         for group in self._groups:  # so that non-detects, which the likelihood ignores, count too
             own = (sharpness * stretch.slope(self._y))[group]
             noise[group] = 1 / (np.quantile(own, 0.75) or own.max() or 1e-6)
-        curved, straight = self.features
-        options = [Regression.fitted(runs, curved, stretch, self._y, noise, self._groups)]
+        (curved, straight), aim = self.features, Aim(self._y, noise, self._groups, self._scatter)
+        options = [Regression.fitted(runs, curved, stretch, aim)]
         if len(runs.x) > len(straight.column) or all(
             spec.rate_of for spec in self._inputs.values()
         ):
             line = Stretch(stretch.slope(self._y), np.zeros(len(noise), bool))
-            options.append(Regression.fitted(runs, straight, line, self._y, noise, self._groups))
+            options.append(Regression.fitted(runs, straight, line, aim))
         return min(options, key=lambda regression: regression.miss)
 
     def climbed(
@@ -185,10 +200,38 @@ class EnsembleFit:
             self._u, self._y = peak.normal.centre[: len(self._u)], peak.tangent.y
         return _Mode(response, peak)
 
-    def explore(self, purpose: str) -> None:
+    def close_in(self, count: int) -> None:
         normal = self.mode.peak.normal
-        z = _SPREAD * self.task.rng.standard_normal((self.method.room, len(normal.centre)))
-        self.method.run(self.cut, normal.point(z)[:, : len(self._u)], purpose)
+        z = _SPREAD * self.task.rng.standard_normal((count, len(normal.centre)))
+        self.method.run(self.cut, normal.point(z)[:, : len(self._u)], "search")
+
+    def located(self) -> np.ndarray:
+        """Draws of `u` from the regression's posterior, tilted. Later regressions aim at them."""
+        response, peak = self.mode
+        with self._sampler(response, peak) as sampler:
+            v = sampler.briefly(max(self.method.wide_batch, _FEWEST_DRAWS)).u
+        u = self.task.rng.permutation(np.vstack(v)[:, : len(self._u)])
+        for total in totals(self._inputs, self._inputs_at(u)).values():
+            u = u + _TILT * (total - total.mean()) @ u / np.abs(total).sum()
+        self._scatter = scatter_among(self._inputs_at(u), response.regression)
+        return u
+
+    def spread_out(self, draws: np.ndarray, count: int) -> None:
+        """Runs that vary more than `draws` in the totals, and less in the rest of the site."""
+        centre, sums = draws.mean(axis=0), totals(self._inputs, self._inputs_at(draws))
+        basis = rank_basis(np.reshape(list(sums.values()), (-1, len(draws))).T)
+        with_totals = basis @ (basis.T @ (draws - centre))
+        whole = np.arange(len(draws))[:, None] < _WHOLE_SHARE * count
+        spread = np.where(whole | releasing(self._curvature, self._inputs), 1, _SPREAD)
+        u = centre + _REACH * with_totals + spread * (draws - centre - with_totals)
+        self.method.run(self.cut, u[:count], "refine")
+
+    def _inputs_at(self, u: np.ndarray) -> np.ndarray:
+        return np.array([self._curvature.derivatives.inputs(row) for row in u])
+
+    def _sampler(self, response: RegressionResponse, peak: Summit) -> Sampler:
+        # The regression holds the interpreter, so more threads would only wait.
+        return Sampler(self.task, self._curvature, response, [peak], cores=1)
 
     def disagreement(self) -> tuple[float, str]:
         """Half the largest gap, in sd, between the inputs that each half of the runs gives."""
@@ -198,7 +241,7 @@ class EnsembleFit:
         draws = self.mode.peak.normal.draws(_ANSWER_DRAWS, self.task.rng)
         u = [v[: len(self._u)] for v in (*(mode.peak.normal.centre for mode in modes), *draws)]
         gaps = []
-        for name, values in unflatten(self._inputs, self.cut.inputs_at(np.array(u))).items():
+        for name, values in unflatten(self._inputs, self._inputs_at(np.array(u))).items():
             values = values.reshape(len(u), -1)
             if values.shape[1] > FEW_ELEMENTS:
                 name, values = f"the sum of {name}", values.sum(axis=1, keepdims=True)
@@ -213,8 +256,7 @@ class EnsembleFit:
     def sample(self) -> Posterior:
         halves, regression = self.method.finished, self.mode.response.regression
         response, peak = self.climbed(regression, _FINAL_ERROR_MULTIPLE)
-        # The regression holds the interpreter, so more threads would only wait.
-        with Sampler(self.task, self._curvature, response, [peak], cores=1) as sampler:
+        with self._sampler(response, peak) as sampler:
             draws, verdicts = sampler.converged()
             y = sampler.predictions(draws)
         u = draws.u[..., : len(self._u)]

@@ -1,5 +1,6 @@
 """One ridge regression of the stretched predictions on all runs so far."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -15,6 +16,12 @@ _NEAR = 150
 _KEPT_VARIANCE = 0.2
 _NEGLIGIBLE_ERROR = 0.1  # in units of the noise
 _RIDGES = np.logspace(-7, 1, 17)
+# Predictions this far off, in squared noise, make a run as remote as a posterior draw's site does.
+_APART = 33.0
+# A rough field shifts the predictions on average. The exact posterior avoids the fields that shift
+# them most, and on patchy aquifers it acts as if it felt this share of the shift: mean and sd.
+_SCATTER_FELT = (0.55, 0.2)
+_SCATTER_VARIANCE, _LEAST_SCATTER = 3.0, 0.3
 
 
 class Runs(NamedTuple):
@@ -22,13 +29,43 @@ class Runs(NamedTuple):
     y: np.ndarray
 
 
+class Aim(NamedTuple):
+    """Where a regression should be right.
+
+    Args:
+        y: The predictions there.
+        noise: For each point, the stretched error that would matter to the likelihood.
+        groups: Points that learn together which features matter to them.
+        scatter: For rows of inputs, the squared distance of their sites from the posterior's
+            centre. Its draws have 1 on average. All are zero as long as there are no draws.
+    """
+
+    y: np.ndarray
+    noise: np.ndarray
+    groups: list[np.ndarray]
+    scatter: Callable[[np.ndarray], np.ndarray]
+
+
+def unscattered(x: np.ndarray) -> np.ndarray:
+    return np.zeros(len(x))
+
+
+def scatter_among(draws: np.ndarray, by: "Regression") -> Callable[[np.ndarray], np.ndarray]:
+    """For `Aim`, from the inputs at posterior `draws`."""
+    features, relevance = by.features, by.relevance
+    centre, usual = features(draws).mean(axis=0), features(draws).var(axis=0) @ relevance
+    return (lambda x: (features(x) - centre) ** 2 @ relevance / usual) if usual else unscattered
+
+
 @dataclass(frozen=True)
 class Regression:
     """The stretched predictions are ``value + (features(x) - origin) @ slopes``.
 
     Args:
-        noise: For each point, the stretched error that would matter to the likelihood.
+        noise: As in `Aim`.
         errors: For each of the nearest runs, what a fit without it misses it by, in `noise`.
+        by_scatter: The mean change in the stretched predictions, from the posterior's centre to
+            its draws. No line can give it, so part of it is in `value`.
     """
 
     features: Features
@@ -38,48 +75,55 @@ class Regression:
     slopes: np.ndarray
     noise: np.ndarray
     errors: np.ndarray
+    by_scatter: np.ndarray
 
     @classmethod
-    def fitted(
-        cls,
-        runs: Runs,
-        features: Features,
-        stretch: Stretch,
-        centre: np.ndarray,
-        noise: np.ndarray,
-        groups: list[np.ndarray],
-    ) -> Self:
-        """Runs count by how near their predictions lie to `centre`, in units of `noise`, which is
-        stretched. Each of the `groups` of points learns which features matter to it."""
-        t = stretch(runs.y)
-        distance = (((t - stretch(centre)) / noise) ** 2).mean(axis=1)
-        near = np.argsort(distance)[:_NEAR]
+    def fitted(cls, runs: Runs, features: Features, stretch: Stretch, aim: Aim) -> Self:
+        """Runs count by how near they lie to `aim`."""
+        t, phi = stretch(runs.y), features(runs.x)
+        apart = (((t - stretch(aim.y)) / aim.noise) ** 2).mean(axis=1) / _APART
+        scatter = aim.scatter(runs.x)
+        distance = apart + scatter
         # What a line misses grows as the squared distance, so its variance as that squared.
-        weights = (distance + np.median(distance[near]) + 1e-12) ** -2
+        weights = (distance + np.median(np.sort(distance)[:_NEAR]) + 1e-12) ** -2
         weights /= weights.sum()
-        phi = features(runs.x)
+        phi = np.column_stack([phi, scatter - _SCATTER_FELT[0]])
         origin, value = weights @ phi, weights @ t
         rows, targets = (np.sqrt(weights)[:, None] * each for each in (phi - origin, t - value))
         slopes, errors = np.empty((len(origin), len(value))), np.empty(t.shape)
-        spread = (rows**2).sum(axis=0)
-        for group in groups:
-            first, _ = _ridge(rows, targets[:, group], features.variance, weights)
-            found = ((first / noise[group]) ** 2).sum(axis=1)
-            found /= found @ spread / (features.variance @ spread) + 1e-300
-            variance = _KEPT_VARIANCE * features.variance + (1 - _KEPT_VARIANCE) * found
+        prior, spread = np.r_[features.variance, _SCATTER_VARIANCE], (rows**2).sum(axis=0)
+        for group in aim.groups:
+            first, _ = _ridge(rows, targets[:, group], prior, weights)
+            found = ((first / aim.noise[group]) ** 2).sum(axis=1)
+            found /= found @ spread / (prior @ spread) + 1e-300
+            variance = _KEPT_VARIANCE * prior + (1 - _KEPT_VARIANCE) * found
+            variance[-1] = _SCATTER_VARIANCE
             slopes[:, group], errors[:, group] = _ridge(rows, targets[:, group], variance, weights)
-        errors = (errors / np.sqrt(weights)[:, None])[near] / noise
-        return cls(features, stretch, origin, value, slopes, noise, errors)
+        errors /= np.sqrt(weights)[:, None] * aim.noise
+        if scatter.any():  # the runs most like posterior draws, as if they were just as scattered
+            errors /= scatter.clip(_LEAST_SCATTER)[:, None]
+            apart += np.abs(np.log(scatter + 1e-12))
+        return cls(
+            features, stretch, origin[:-1], value - origin[-1] * slopes[-1], slopes[:-1],
+            aim.noise, errors[np.argsort(apart)[:_NEAR]], slopes[-1],
+        )  # fmt: skip
 
     @property
     def miss(self) -> float:
         """The root mean square of `errors`."""
         return float(np.sqrt(np.mean(self.errors**2)))
 
+    @property
+    def relevance(self) -> np.ndarray:
+        """How much each feature of the site moves the predictions; zero for release rates."""
+        found = ((self.slopes / self.noise) ** 2).sum(axis=1) * self.features.of_site
+        return found + _KEPT_VARIANCE * found.mean() * self.features.of_site
+
     def patterns(self, multiple: float) -> np.ndarray:
         """Independent errors, as (point, pattern), with `multiple` times its own variance."""
-        _, sizes, shapes = np.linalg.svd(self.errors, full_matrices=False)
-        sizes *= np.sqrt(multiple / len(self.errors))
+        own = self.errors * np.sqrt(multiple / len(self.errors))
+        errors = np.vstack([own, _SCATTER_FELT[1] * self.by_scatter / self.noise])
+        _, sizes, shapes = np.linalg.svd(errors, full_matrices=False)
         return (sizes[:, None] * shapes * self.noise)[sizes > _NEGLIGIBLE_ERROR].T
 
     def stretched(self, x: np.ndarray) -> np.ndarray:

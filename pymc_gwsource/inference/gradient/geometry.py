@@ -12,9 +12,10 @@ from ..laplace.normal import LowRankNormal
 from ..laplace.response import Response, Stretch
 from .ridge import Ridge, Shear
 
-# The metric is the mean curvature over this many draws. It allows longer steps than the mode's.
-_CURVATURE_DRAWS = 32
-_SLOPE_DRAWS = 240
+#: Draws at which a chart's slopes are taken.
+SLOPE_DRAWS = 240
+# The metric is the mean curvature at one in so many of those; it allows longer steps.
+_SLOPES_PER_CURVATURE = 8
 # The shear moves up to this many directions, of those a fifth of the prior's width or less.
 _MOST_STIFF, _STIFF = 12, 25.0
 
@@ -34,18 +35,18 @@ class Geometry:
     pool: Executor
     rng: np.random.Generator
 
-    def about(self, normal: LowRankNormal) -> Ridge:
-        """Before any chain has run, from the normal approximation at a mode."""
-        centre, draws = self._places(normal.centre[None]), normal.draws(_SLOPE_DRAWS, self.rng)
-        shear, some = self._shear(normal, centre, draws), draws[:_CURVATURE_DRAWS]
+    def about(self, normal: LowRankNormal, count: int) -> Ridge:
+        """Before any chain has run, from `count` draws of the normal approximation at a mode."""
+        centre, draws = self._places(normal.centre[None]), normal.draws(count, self.rng)
+        shear, some = self._shear(normal, centre, draws), draws[::_SLOPES_PER_CURVATURE]
         places = self._places(some - shear.shift(some)) or centre
         straight = shear.straightened([place.normal for place in places])
         return Ridge(replace(straight, centre=normal.centre), shear)
 
     def through(self, draws: np.ndarray, answers: np.ndarray) -> Ridge:
         """From a chain's `draws`. It is as long as they are in each column of `answers`."""
-        some = self.rng.permutation(draws)[:_SLOPE_DRAWS]
-        places = self._places(some[:_CURVATURE_DRAWS])
+        some = self.rng.permutation(draws)[:SLOPE_DRAWS]
+        places = self._places(some[: SLOPE_DRAWS // _SLOPES_PER_CURVATURE])
         normals = [place.normal for place in places]
         shear = self._shear(LowRankNormal.averaged(some.mean(axis=0), normals), places, some)
         straight = draws + shear.shift(draws)

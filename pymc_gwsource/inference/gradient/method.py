@@ -23,7 +23,7 @@ from .nuts import Sampler
 _STARTS, _STARTS_WITH_PLACES = 1, 10
 _BRIDGE_DRAWS = 600
 # A setting with under this share of the best one's evidence fills few draws, and gets short chains.
-_MINOR = 0.05
+_MINOR, _MINOR_DRAWS = 0.05, 160
 # It halves a run's time, and is used if it changes the log density by no more than this.
 _LOOSE_TOLERANCE, _UNNOTICED = 1e-4, 0.05
 
@@ -128,7 +128,8 @@ class GradientFit:
         with Sampler(task, self._curvature, response, self._peaks) as sampler:
             if self._evidence < max(fit._evidence for fit in self._fits) + np.log(_MINOR):
                 reason = "the convergence of a setting of the switches that seemed not to matter."
-                draws, verdicts = sampler.briefly(), [not_checked("r_hat", reason)]
+                draws, verdicts = sampler.briefly(_MINOR_DRAWS), [not_checked("r_hat", reason)]
+                self.ledger.record("sample", len(self._peaks))
             else:
                 draws, verdicts = sampler.converged()
             self.ledger.doing = "evidence"

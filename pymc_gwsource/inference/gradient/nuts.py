@@ -1,6 +1,7 @@
 """Samples about some peaks for as long as convergence takes, learning their geometry on the way."""
 
 from concurrent.futures import ThreadPoolExecutor
+from math import ceil
 from typing import Self
 
 import loky
@@ -16,9 +17,9 @@ from ..laplace.suspects import totals
 from ..method import Task
 from ..overlay import Draws, Overlay
 from .chains import Chains
-from .geometry import Geometry
+from .geometry import SLOPE_DRAWS, Geometry
 
-_PILOT_DRAWS, _TUNING_DRAWS, _BRIEF_DRAWS, _DRAWS = 60, 12, 40, 250
+_PILOT_DRAWS, _TUNING_DRAWS, _DRAWS = 60, 12, 250
 # A mode with fewer of the chains' draws keeps the chart that it has.
 _FEWEST_TO_LEARN_FROM = 30
 # Chains that have not converged grow by a third at a time, to at most ten times their length.
@@ -59,10 +60,10 @@ class Sampler:
             raise InterruptedError
         return self._log_posterior(v)
 
-    def _started(self, pilot: int) -> tuple[Chains, Draws]:
+    def _started(self, pilot: int, slope_draws: int) -> tuple[Chains, Draws]:
         """Chains on the first charts, and the draws of their pilot."""
         self.task.ledger.doing = "tune"
-        self._ridges = [self._geometry.about(peak.normal) for peak in self._peaks]
+        self._ridges = [self._geometry.about(peak.normal, slope_draws) for peak in self._peaks]
         self.overlay = Overlay(self._density, self._ridges)
         shape = self.task.chains, len(self._peaks[0].normal.centre)
         chains = Chains(self.overlay, shape, self.task.rng, self._pool)
@@ -84,16 +85,17 @@ class Sampler:
         chains.tune(_TUNING_DRAWS, acceptance)
         self.task.ledger.doing = "sample"
 
-    def briefly(self) -> Draws:
-        self.latest = self._started(_TUNING_DRAWS)[0].draw(_BRIEF_DRAWS)
-        self.task.ledger.record("sample", len(self._peaks))
+    def briefly(self, count: int) -> Draws:
+        """At least `count` draws in all, from short chains that nothing checks."""
+        chains, _ = self._started(_TUNING_DRAWS, SLOPE_DRAWS // 4)
+        self.latest = chains.draw(ceil(count / self.task.chains))
         return self.latest
 
     def converged(self) -> tuple[Draws, list[Verdict]]:
         """Extend the chains until they pass, with shorter steps if they diverge."""
         ledger, wanted = self.task.ledger, self.task.draws
         length, effort = wanted or _DRAWS, 0
-        chains, pilot = self._started(min(_PILOT_DRAWS, _TUNING_DRAWS + length // 3))
+        chains, pilot = self._started(min(_PILOT_DRAWS, _TUNING_DRAWS + length // 3), SLOPE_DRAWS)
         self._adapt(chains, pilot, _ACCEPTANCES[0])
         draws = self.latest = chains.draw(length)
         for left in reversed(range(_MOST_STRETCHES)):

@@ -13,6 +13,12 @@ _WIDEST = 1.5
 _UNINFORMED = 0.01
 
 
+def rank_basis(answers: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that span the normal scores of those of `answers`."""
+    scores = special.ndtri(stats.rankdata(answers, axis=0) / (len(answers) + 1))
+    return linalg.orth(scores - scores.mean(axis=0))
+
+
 @dataclass(frozen=True)
 class LowRankNormal:
     """In units of `scale`, it has `precisions` along the orthonormal rows of `directions`, and 1
@@ -50,8 +56,7 @@ class LowRankNormal:
         Those few can be told from a few hundred draws, where a whole covariance cannot.
         """
         z = self.standardised(draws) / np.sqrt(len(draws))
-        scores = special.ndtri(stats.rankdata(answers, axis=0) / (len(draws) + 1))
-        along = linalg.orth(scores - scores.mean(axis=0)).T @ z
+        along = rank_basis(answers).T @ z
         _, sizes, axes = np.linalg.svd(along, full_matrices=False)
         by_chance = z.var(axis=0).sum()
         rows = np.vstack([self.directions, self.stretched(axes, 0.5)])

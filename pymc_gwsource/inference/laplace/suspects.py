@@ -13,16 +13,19 @@ def totals(inputs: Inputs, x: np.ndarray) -> dict[str, np.ndarray]:
     return {name: each for name, each in sums.items() if np.ptp(each) > 0}
 
 
+def releasing(curvature: Curvature, inputs: Inputs) -> np.ndarray:
+    """Which unknowns move a release rate."""
+    rates = {name: np.full(spec.shape or (), bool(spec.rate_of)) for name, spec in inputs.items()}
+    return curvature.derivatives.through_inputs(curvature.prior[0], flatten(inputs, rates)) != 0
+
+
 def accusing_starts(curvature: Curvature, inputs: Inputs) -> list[np.ndarray]:
     """For each of several suspects, the releases of the prior draw that blames it most.
 
     All else is at the prior's median. The aquifer then bends to fit that suspect, if it can.
     """
-    derivatives = curvature.derivatives
-    sums = totals(inputs, np.array([derivatives.inputs(u) for u in curvature.prior]))
+    sums = totals(inputs, np.array([curvature.derivatives.inputs(u) for u in curvature.prior]))
     if len(sums) < 2:
         return []
-    rates = {name: np.full(spec.shape, float(name in sums)) for name, spec in inputs.items()}
-    releasing = derivatives.through_inputs(curvature.prior[0], flatten(inputs, rates)) != 0
-    drawn = (curvature.prior[np.nanargmax(each / sum(sums.values()))] for each in sums.values())
-    return [np.where(releasing, u, curvature.median) for u in drawn]
+    drawn = [curvature.prior[np.nanargmax(each / sum(sums.values()))] for each in sums.values()]
+    return list(np.where(releasing(curvature, inputs), drawn, curvature.median))
