@@ -5,7 +5,7 @@ Run: python benchmarks/next_samples.py [FIRST_SEED LAST_SEED]
 For ten `patchy` truths, every cell without a well is ranked. Results at the best and at the
 median place are then simulated from the truth, and each updates the posterior by importance
 weights, on draws that the ranking did not use. Results simulated from posterior draws give the
-same average with less scatter. The inversions are those of patchy_study.py's `methods`, and are kept.
+same average with less scatter. The inversions are those of patchy_study.py, which keeps them.
 Seeds from 100 served for development.
 """
 

@@ -23,7 +23,9 @@ _PILOT_DRAWS, _TUNING_DRAWS, _DRAWS = 60, 12, 250
 # A mode with fewer of the chains' draws keeps the chart that it has.
 _FEWEST_TO_LEARN_FROM = 30
 # Chains that have not converged grow by a third at a time, to at most ten times their length.
-_MOST_STRETCHES = 9
+_MOST_STRETCHES, _GROWTH = 9, 4 / 3
+# After this many, they are given up if even that length would not bring half the ESS.
+_FAIR_TRIAL = 3
 # Divergences call for the next acceptance; this many times their limit, for a fresh start too.
 _ACCEPTANCES, _SPOILED = (0.85, 0.93, 0.98), 5
 
@@ -98,13 +100,14 @@ class Sampler:
         chains, pilot = self._started(min(_PILOT_DRAWS, _TUNING_DRAWS + length // 3), SLOPE_DRAWS)
         self._adapt(chains, pilot, _ACCEPTANCES[0])
         draws = self.latest = chains.draw(length)
-        for left in reversed(range(_MOST_STRETCHES)):
+        for done, left in enumerate(reversed(range(_MOST_STRETCHES))):
             kept = draws.thinned(wanted) if wanted else draws
             _, ess, smooth = verdicts = self._convergence(kept)
             ledger.record("sample", len(self._peaks))
             unmet = [verdict.message.split(". ")[0] for verdict in verdicts if not verdict.passed]
-            # No length of chain can mend an ESS that needs every draw wanted.
-            if not (unmet and left) or (wanted and kept.mode.size <= ess.limit):
+            too_few = wanted and kept.mode.size <= ess.limit  # which no length of chain can mend
+            too_slow = done >= _FAIR_TRIAL and ess.value * _GROWTH**left < ess.limit / 2
+            if not (unmet and left) or too_few or too_slow:
                 break
             ledger.say(f"{'':10}{'; '.join(unmet)}.")
             if not smooth.passed:
@@ -114,7 +117,7 @@ class Sampler:
             if smooth.value > _SPOILED * smooth.limit:
                 draws = self.latest = chains.draw(length)
             else:
-                self.latest = chains.draw(max(length, draws.u.shape[1]) // 3)
+                self.latest = chains.draw(round((_GROWTH - 1) * draws.u.shape[1]))
                 draws = draws.then(self.latest)
         return kept, verdicts
 
