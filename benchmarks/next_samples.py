@@ -5,11 +5,13 @@ Run: python benchmarks/next_samples.py [FIRST_SEED LAST_SEED]
 For ten `patchy` truths, every cell without a well is ranked. Results at the best and at the
 median place are then simulated from the truth, and each updates the posterior by importance
 weights, on draws that the ranking did not use. Results simulated from posterior draws give the
-same average with less scatter. The inversions are those of patchy_study.py, which keeps them.
+same average with less scatter. A truth that `patchy_study.py methods` has inverted keeps that
+result; any other gets 1,000 draws by the gradient method, converged or not.
 Seeds from 100 served for development.
 """
 
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -18,8 +20,16 @@ import patchy_study
 from scipy import special, stats
 
 import pymc_gwsource as gw
+from pymc_gwsource.inference.gradient import nuts
 
 RANKING_DRAWS, REPEATS = 500, 200
+
+
+def inverted(model, seed):
+    if (patchy_study.OUTPUT / f"family_{seed}.nc").exists():
+        return patchy_study.reference(model, seed)[0]
+    with patch.object(nuts, "_MOST_STRETCHES", 1):
+        return patchy_study.inverted(model, grid_error=False, progressbar=False)[0]
 
 
 def error_terms(result):
@@ -46,7 +56,7 @@ def log_likelihood(sample, predicted, floor, scatter, model_floor, model):
 def study(seed):
     truth = patchy.truth("family", seed)
     model, simulator = patchy.model(truth.table)
-    result, _ = patchy_study.reference(model, seed)
+    result = inverted(model, seed)
     ranking, testing = result.isel(chain=[0, 1]), result.isel(chain=[2, 3])
     x, y = (each.ravel() for each in simulator.aquifer.grid.centres())
     cells = pd.DataFrame({"x": x, "y": y, "time": 12 * patchy.YEAR, "quantity": "concentration"})

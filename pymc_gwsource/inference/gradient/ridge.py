@@ -42,7 +42,8 @@ class Shear:
         axes = axes[: len(draws) // _DRAWS_PER_DIRECTION]
         soft = normal.stretched(axes, 0.5)
         x = (draws - centre) / normal.scale @ soft.T
-        # Least squares among symmetric matrices is diagonal on the principal axes of `x`.
+        # Least squares among symmetric matrices is diagonal on the principal axes of `x`. One more
+        # unit of spread keeps an axis straight if the draws hardly vary along it.
         spreads, turn = np.linalg.eigh(x.T @ x)
         products = (x @ turn).T @ (changes @ axes.T @ turn).swapaxes(0, 1)
         bends = (products + products.swapaxes(1, 2)) / (spreads[:, None] + spreads + 1)
