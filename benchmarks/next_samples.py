@@ -57,7 +57,7 @@ def study(seed):
     truth = patchy.truth("family", seed)
     model, simulator = patchy.model(truth.table)
     result = inverted(model, seed)
-    ranking, testing = result.isel(chain=[0, 1]), result.isel(chain=[2, 3])
+    ranking, testing = result.isel(chain=slice(2)), result.isel(chain=slice(2, None))
     x, y = (each.ravel() for each in simulator.aquifer.grid.centres())
     cells = pd.DataFrame({"x": x, "y": y, "time": 12 * patchy.YEAR, "quantity": "concentration"})
     drilled = set(zip(truth.table["x"], truth.table["y"], strict=True))
