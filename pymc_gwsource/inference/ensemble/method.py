@@ -210,7 +210,7 @@ class EnsembleFit:
         response, peak = self.mode
         with self._sampler(response, peak) as sampler:
             v = sampler.briefly(max(self.method.wide_batch, _FEWEST_DRAWS)).u
-        u = self.task.rng.permutation(np.vstack(v)[:, : len(self._u)])
+        u = self.task.rng.permutation(v.reshape(-1, v.shape[-1])[:, : len(self._u)])
         for total in totals(self._inputs, self._inputs_at(u)).values():
             u = u + _TILT * (total - total.mean()) @ u / np.abs(total).sum()
         self._scatter = scatter_among(self._inputs_at(u), response.regression)
