@@ -33,6 +33,11 @@ class Rival(NamedTuple):
     cause: str = ""
     repair: str = ""
 
+    @property
+    def extensible(self) -> bool:
+        """Whether another rival can be built on this one; nothing linear adds to a new plume."""
+        return not isinstance(self.response, _WithSource)
+
 
 def fitted(curvature: Curvature, response: LinearResponse, start: np.ndarray, *words: str) -> Rival:
     """`start` may lack the latest extras."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -46,6 +47,14 @@ _ANSWER_DRAWS, _SOURCE_INTERVALS = 1000, 4
 Maker = Callable[[Rival], Rival | None]
 
 
+class _Effect(NamedTuple):
+    """What a rival does to the answer. It matters if `size` exceeds `limit`."""
+
+    size: float
+    limit: float
+    words: str
+
+
 def grid_change(cut: CutModel, u: np.ndarray, ledger: Ledger) -> np.ndarray | str:
     """What halving the cells and steps does to the predictions at `u`, or why that is unknown."""
     runner = ledger.runner
@@ -74,7 +83,7 @@ def structure(cut: CutModel, sketch: Sketch, ledger: Ledger, rng: np.random.Gene
         message = "The residuals are within the stated errors, so the data ask for nothing more."
         return Verdict("structure", True, 0.0, _MOVED, message)
     makers, current, harmless, moved = dict(trial.makers), trial.base, [], 0.0
-    while makers:
+    while makers and current.extensible:
         found = {
             name: rival
             for name, make in makers.items()
@@ -85,17 +94,15 @@ def structure(cut: CutModel, sketch: Sketch, ledger: Ledger, rng: np.random.Gene
             break
         name = max(found, key=lambda each: found[each].log_evidence)
         gain, current = found[name].log_evidence - current.log_evidence, found[name]
-        moved, effect = trial.moved(current)
+        moved, limit, effect = trial.effect(current)
         favoured = f"The data favour {current.cause}, by {gain:.0f} in log evidence"
         if gain < _EVIDENCE:
             favoured = f"The residuals are not just noise, and {current.cause} can explain them"
-        if effect:
+        if moved > limit:
             message = f"{favoured}. Allowing for that, {effect}. {current.repair}"
-            return Verdict("structure", False, moved, _MOVED, message)
+            return Verdict("structure", False, moved, limit, message)
         harmless.append(f"{favoured}, but that hardly moves the answer.")
         del makers[name]
-        if name == "another source":  # nothing linear can be added to its plume
-            break
     quiet = f"The data give no sign of {', or of '.join(trial.makers)}."
     return Verdict(
         "structure", True, moved, _MOVED, " ".join([*(harmless or [quiet]), untested]).strip()
@@ -199,22 +206,21 @@ class _Trial:
         else:
             self.untested["heterogeneity"] = "most runs on varied fields failed"
 
-    def moved(self, rival: Rival) -> tuple[float, str]:
-        """The most that `rival` puts an answer outside the model's 95% interval; and what it does
-        to the answer in words, if that matters."""
+    def effect(self, rival: Rival) -> _Effect:
+        """How often `rival` puts an answer outside the model's 95% interval; or, if only that
+        matters, how many times it narrows one."""
         before, after = self._answers(self.base), self._answers(rival)
         low, high = before.quantile(0.025), before.quantile(0.975)
         if not (unknown := high - low > 1e-9 * high.abs()).any():
-            return 1.0, "the other unknowns would change"
+            return _Effect(1.0, _MOVED, "the other unknowns would change")
         outside = (after.lt(low) | after.gt(high)).mean()[unknown]
         narrowing = ((high - low) / (after.quantile(0.975) - after.quantile(0.025)))[unknown]
-        effect = ""
-        if (most := float(outside.max())) > _MOVED:
-            effect = f"lies outside its present 95% interval with probability {most:.2f}"
-            effect = f"{outside.idxmax()} {effect}"
-        elif narrowing.max() > _NARROWED:
-            effect = f"the interval of {narrowing.idxmax()} is {narrowing.max():.0f} times narrower"
-        return most, effect
+        chance, times = float(outside.max()), float(narrowing.max())
+        if chance <= _MOVED and times > _NARROWED:
+            words = f"the interval of {narrowing.idxmax()} is {times:.0f} times narrower"
+            return _Effect(times, _NARROWED, words)
+        words = f"lies outside its present 95% interval with probability {chance:.2f}"
+        return _Effect(chance, _MOVED, f"{outside.idxmax()} {words}")
 
     def _answers(self, rival: Rival) -> pd.DataFrame:
         """A row per draw: what each source released, when and where; or else the inputs' means."""
