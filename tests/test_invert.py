@@ -150,6 +150,27 @@ def test_a_mirror_is_found_across_an_oblique_line():
     assert abs(left.mean() - exact) < 4 * az.mcse(left) < 0.1
 
 
+def narrow_second_mode():
+    """A bump a twentieth of the prior wide explains the data too. Also returns its exact weight."""
+
+    def bumps(a, b):
+        return np.repeat([np.exp(-((a - 1) ** 2)) + np.exp(-((a + 2) ** 2) / 0.09), b], 6)
+
+    data, grid = np.random.default_rng(0).normal(1, 0.1, 12), np.linspace(-3, 3, 3001)
+    weights = special.softmax([stats.norm.logpdf(data, bumps(a, 1), 0.1).sum() for a in grid])
+    with pm.Model() as model:
+        c = gw.Simulator(bumps, version="1")(a=pm.Uniform("a", -3, 3), b=pm.Uniform("b", -3, 3))
+        pm.Normal("c", c, 0.1, observed=data)
+    return model, weights[grid < -1].sum()
+
+
+def test_a_narrow_mode_is_found_and_is_not_lost_by_later_calls_on_its_store(tmp_path):
+    model, exact = narrow_second_mode()
+    for seed in range(4):
+        result = gw.invert(model, store=tmp_path, random_seed=seed, draws=500, progressbar=False)
+        assert (result.posterior["a"] < -1).mean() == pytest.approx(exact, abs=0.08)
+
+
 def test_a_budget_that_ends_before_the_other_modes_are_ruled_out_fails_that_check():
     with pytest.raises(gw.InversionError, match="ran out before") as error:
         gw.invert(slug_model(), max_runs=52, draws=100, **QUIET)

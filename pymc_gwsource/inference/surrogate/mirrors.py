@@ -26,6 +26,9 @@ from .peaks import Peak, PeakFinder
 _STALLED = 0.8
 # With a `_share_missed` below this, a station is past the fold and needs no bounds.
 _PAST_THE_FOLD = 0.1
+# Below this, it is run once more even if the guide is sure: a narrow mode between two stations
+# looks to the guide like a low, smooth hill.
+_WELL_ON_THE_WAY = 0.6
 
 
 class Station(NamedTuple):
@@ -33,6 +36,7 @@ class Station(NamedTuple):
 
     u: np.ndarray
     bounds: np.ndarray | None = None
+    untried: bool = False
 
 
 def stations(known: Knowledge, inputs: Inputs) -> list[Station]:
@@ -45,7 +49,7 @@ def stations(known: Knowledge, inputs: Inputs) -> list[Station]:
         edges = np.r_[-np.inf, (places[:-1] + places[1:]) / 2, np.inf]
         u, bounds = np.tile(centre, (count, 1)), np.tile([-np.inf, np.inf], (count, centre.size, 1))
         u[:, unknown], bounds[:, unknown] = places, np.c_[edges[:-1], edges[1:]]
-        lines.append(list(map(Station, u, bounds)))
+        lines.append([Station(*each, untried=True) for each in zip(u, bounds, strict=True)])
     # Of too many lines, those are kept along which the guide knows least.
     lines.sort(key=lambda line: -np.median([known.finder.doubt(each.u) for each in line]))
     return [each for line in lines[: 2 * STATIONS // count] for each in line]
@@ -54,11 +58,15 @@ def stations(known: Knowledge, inputs: Inputs) -> list[Station]:
 def follow(known: Knowledge, stations: list[Station]) -> tuple[list[Station], list[Peak]]:
     """Move `stations` uphill. Returns those still in doubt, and where to run next, best first."""
     leader, ranked = known.peaks[0], []
-    sure = [leader, *(peak for peak in known.peaks if peak.doubt < SETTLED_DOUBT)]
+    sure = [peak for peak in known.peaks if peak.doubt < SETTLED_DOUBT]
     for station in [*stations, *(Station(peak.centre) for peak in known.contenders()[1:])]:
-        peak = _climb(known.finder, station, leader.height)
-        if peak and not any(other.holds(peak.centre) for other in sure):
-            ranked.append((_share_missed(known, peak), station.bounds, peak))
+        peak, in_doubt = _climb(known.finder, station, leader.height)
+        if peak is None or leader.holds(peak.centre):
+            continue
+        in_doubt = in_doubt and not any(other.holds(peak.centre) for other in sure)
+        share = _share_missed(known, peak)
+        if in_doubt or (station.untried and share < _WELL_ON_THE_WAY):
+            ranked.append((share, station.bounds, peak))
     moved: list[Station] = []
     returning: list[Peak] = []
     for share, bounds, peak in sorted(ranked, key=lambda each: each[0]):
@@ -81,16 +89,16 @@ def _share_missed(known: Knowledge, peak: Peak) -> float:
     return (misses[-1] + peak.doubt / CAUTION**2) / (misses[:-1].max() + 1e-300)
 
 
-def _climb(finder: PeakFinder, station: Station, goal: float) -> Peak | None:
-    """Step uphill for as long as the guide is sure. None if it is sure of the top."""
+def _climb(finder: PeakFinder, station: Station, goal: float) -> tuple[Peak | None, bool]:
+    """Step uphill for as long as the guide is sure. Returns the end, and whether it is in doubt."""
     u, short = station.u, np.inf
     while peak := finder.step(u, station.bounds, goal):
         u, before, short = peak.centre, short, max(goal - peak.height - RIVAL_MARGIN, 0)
         if peak.doubt > max(short, SETTLED_DOUBT):
-            return peak
+            return peak, True
         if short >= _STALLED * before:
             break
-    return None
+    return peak, False
 
 
 def _position_like(known: Knowledge, inputs: Inputs) -> np.ndarray:

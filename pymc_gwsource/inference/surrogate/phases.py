@@ -121,14 +121,21 @@ class SurrogateFit:
         self._run("search", self._probes(self.known.peaks[:1]))
 
     def _mirrors(self) -> None:
-        stations = mirrors.stations(self.known, self._ledger.runner.inputs)
+        if not (stations := mirrors.stations(self.known, self._ledger.runner.inputs)):
+            return
         u = [each.u for each in stations if self.known.finder.doubt(each.u) > SETTLED_DOUBT]
         for _ in range(1 + MIRROR_ROUNDS):
-            if not (u := u[: self._ledger.left - agreement.CHECK_DRAWS]) or not self._can_go_on(1):
+            if not self._can_go_on(1):
                 return
-            self._run("mirrors", u, hints=[each.u for each in stations])
+            hints = [each.u for each in stations]
+            if u:
+                self._run("mirrors", u[: self._ledger.left - agreement.CHECK_DRAWS], hints)
+            else:  # earlier runs cover the stations, but no search has started from them yet
+                self._learn(hints)
             stations, returning = mirrors.follow(self.known, stations)
-            u = self._probes(returning[: self._plan.batch // 2]) if returning else []
+            if not returning:
+                return
+            u = self._probes(returning[: self._plan.batch // 2])
 
     def _refine(self, local: StandIn, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Run those of the draws `u` that teach the most. Returns them, and their log weights."""
