@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -10,11 +12,13 @@ from scipy import stats
 import pymc_gwsource as gw
 from pymc_gwsource.checks.convergence import convergence
 from pymc_gwsource.inference.cut_model import CutModel
+from pymc_gwsource.inference.gradient.chains import Chains
 from pymc_gwsource.inference.gradient.ridge import Ridge, Shear
 from pymc_gwsource.inference.laplace.climb import climb
 from pymc_gwsource.inference.laplace.curvature import Curvature
 from pymc_gwsource.inference.laplace.normal import LowRankNormal
 from pymc_gwsource.inference.laplace.response import LinearResponse
+from pymc_gwsource.inference.overlay import Overlay
 
 
 @given(st.integers(0, 1000), st.integers(1, 12))
@@ -75,6 +79,19 @@ def test_hundreds_of_unknowns_pass_despite_chance_but_not_with_one_that_is_stuck
     assert passed() == [True, True]
     draws[0, :, 7] += 1.5
     assert passed() == [False, False]
+
+
+def test_spaced_draws_are_those_of_the_whole_chain():
+    chart = LowRankNormal(np.zeros(3), np.ones(3), np.zeros((0, 3)), np.zeros(0))
+    overlay = Overlay(lambda u: (-u @ u / 2, -u), [chart])
+    with ThreadPoolExecutor(1) as pool:
+        whole, spaced = (
+            Chains(overlay, (2, 3), np.random.default_rng(0), pool).draw(12 // spacing, spacing)
+            for spacing in (1, 3)
+        )
+    assert np.ptp(whole.u, axis=1).all()
+    np.testing.assert_array_equal(spaced.u, whole.u[:, 2::3])
+    np.testing.assert_array_equal(spaced.stats["logp"], whole.stats["logp"][:, 2::3])
 
 
 def test_widening_finds_the_long_direction_of_an_answer_among_more_unknowns_than_draws():

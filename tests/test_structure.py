@@ -69,6 +69,7 @@ def test_a_patchy_aquifer_is_named_early_and_no_finer_grid_is_advised():
     with pytest.raises(gw.InversionError, match=r"heterogeneity.*gw\.Field") as error:
         inverted(patchy_table(), method="surrogate", quick=False)
     assert "refine" not in str(error.value)
+    assert verdict(error.value.result)["value"] > verdict(error.value.result)["limit"]
     assert "check" not in error.value.result["rounds"]["purpose"]
 
 

@@ -95,12 +95,15 @@ class Chains:
             self._step *= np.exp(_GAIN * (float(found) - acceptance) / np.sqrt(1 + number))
         return reduce(Draws.then, blocks[len(blocks) // 6 :])
 
-    def draw(self, count: int) -> Draws:
+    def draw(self, count: int, spacing: int = 1) -> Draws:
+        """`count` for each chain, `spacing` trajectories apart."""
+
         def advance(chain: int) -> list[tuple[np.ndarray, dict[str, float]]]:
             trace = []
             for _ in range(count):
-                point, [stats] = self._samplers[chain].step({"z": self._z[chain]})
-                self._z[chain] = point["z"]
+                for _ in range(spacing):
+                    point, [stats] = self._samplers[chain].step({"z": self._z[chain]})
+                    self._z[chain] = point["z"]
                 trace.append((point["z"], stats | {"multiple": self._multiples[chain]}))
             return trace
 

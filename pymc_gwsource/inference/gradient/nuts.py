@@ -22,10 +22,12 @@ from .geometry import SLOPE_DRAWS, Geometry
 _PILOT_DRAWS, _TUNING_DRAWS, _DRAWS = 60, 12, 250
 # A mode with fewer of the chains' draws keeps the chart that it has.
 _FEWEST_TO_LEARN_FROM = 30
-# Chains that have not converged grow by a third at a time, to at most ten times their length.
-_MOST_STRETCHES, _GROWTH = 9, 4 / 3
-# After this many, they are given up if even that length would not bring half the ESS.
+# Chains that have not converged grow by a third at a time, to at most 24 times their length.
+_MOST_STRETCHES, _GROWTH = 12, 4 / 3
+# After this many, they are given up if even that length would not bring the ESS.
 _FAIR_TRIAL = 3
+# A chain that still needs more draws than this loses nothing by keeping every other one.
+_MOST_KEPT = 2000
 # Divergences call for the next acceptance; this many times their limit, for a fresh start too.
 _ACCEPTANCES, _SPOILED = (0.85, 0.93, 0.98), 5
 
@@ -96,7 +98,7 @@ class Sampler:
     def converged(self) -> tuple[Draws, list[Verdict]]:
         """Extend the chains until they pass, with shorter steps if they diverge."""
         ledger, wanted = self.task.ledger, self.task.draws
-        length, effort = wanted or _DRAWS, 0
+        length, effort, spacing = wanted or _DRAWS, 0, 1
         chains, pilot = self._started(min(_PILOT_DRAWS, _TUNING_DRAWS + length // 3), SLOPE_DRAWS)
         self._adapt(chains, pilot, _ACCEPTANCES[0])
         draws = self.latest = chains.draw(length)
@@ -106,7 +108,7 @@ class Sampler:
             ledger.record("sample", len(self._peaks))
             unmet = [verdict.message.split(". ")[0] for verdict in verdicts if not verdict.passed]
             too_few = wanted and kept.mode.size <= ess.limit  # which no length of chain can mend
-            too_slow = done >= _FAIR_TRIAL and ess.value * _GROWTH**left < ess.limit / 2
+            too_slow = done >= _FAIR_TRIAL and ess.value * _GROWTH**left < ess.limit
             if not (unmet and left) or too_few or too_slow:
                 break
             ledger.say(f"{'':10}{'; '.join(unmet)}.")
@@ -115,10 +117,12 @@ class Sampler:
             if not smooth.passed or ess.value < ess.limit / 2:
                 self._adapt(chains, draws, _ACCEPTANCES[effort])
             if smooth.value > _SPOILED * smooth.limit:
-                draws = self.latest = chains.draw(length)
-            else:
-                self.latest = chains.draw(round((_GROWTH - 1) * draws.u.shape[1]))
-                draws = draws.then(self.latest)
+                draws = self.latest = chains.draw(length, spacing)
+                continue
+            if draws.u.shape[1] > max(_MOST_KEPT, 2 * length):
+                draws, spacing = draws.thinned(draws.u.shape[1] // 2), 2 * spacing
+            self.latest = chains.draw(round((_GROWTH - 1) * draws.u.shape[1]), spacing)
+            draws = draws.then(self.latest)
         return kept, verdicts
 
     def predictions(self, draws: Draws) -> np.ndarray:
