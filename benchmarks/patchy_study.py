@@ -8,6 +8,7 @@ from 100 up were used for tuning.
 | Study | Truths | Inverted by |
 |---|---|---|
 | family, rough, innocent | That kind | Short chains, with a field; the last two have switches |
+| rough_quick | Rough | The quick look, with a field |
 | wrong | Rough | The defaults, with uniform K for even seeds and six zones for odd ones |
 | uniform | Uniform | The defaults, with uniform K |
 | wrong_deck | As wrong | The same with the adjoint and the finer grid hidden, as in a deck |
@@ -86,6 +87,12 @@ def with_field(kind, seed, switches):
         exact = truth.simulator.at(UNSAMPLED).run(**truth.inputs)
         inside = ((bands["lower"] <= exact) & (exact <= bands["upper"])).to_numpy()
         row |= {"forecast": inside.mean(), "forecast in plume": inside[exact > patchy.LIMIT].mean()}
+    return row | against_truth(result, truth)
+
+
+def rough_quick(seed):
+    truth = patchy.truth("rough", seed)
+    result, row = inverted(patchy.model(truth.table)[0], quick=True)
     return row | against_truth(result, truth)
 
 
@@ -197,6 +204,7 @@ STUDIES = {
     "family": (30, lambda seed: with_field("family", seed, "")),
     "rough": (20, lambda seed: with_field("rough", seed, "AB")),
     "innocent": (10, lambda seed: with_field("innocent", seed, "B")),
+    "rough_quick": (60, rough_quick),
     "wrong": (20, lambda seed: without_field("rough", seed)),
     "wrong_deck": (10, lambda seed: without_field("rough", seed, as_deck=True)),
     "uniform": (20, lambda seed: without_field("uniform", seed)),
