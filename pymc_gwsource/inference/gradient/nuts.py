@@ -26,7 +26,7 @@ _FEWEST_TO_LEARN_FROM = 30
 _MOST_STRETCHES, _GROWTH = 12, 4 / 3
 # After this many, they are given up if even that length would not bring the ESS.
 _FAIR_TRIAL = 3
-# A chain that still needs more draws than this loses nothing by keeping every other one.
+# A chain that still needs more draws than this loses little by keeping every other one.
 _MOST_KEPT = 2000
 # Divergences call for the next acceptance; this many times their limit, for a fresh start too.
 _ACCEPTANCES, _SPOILED = (0.85, 0.93, 0.98), 5
